@@ -1,0 +1,1 @@
+"""An experiment database for causal studies of language model safety."""

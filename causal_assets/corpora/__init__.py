@@ -1,0 +1,1 @@
+"""Reading datasets, and dividing them into samples, groups and splits."""

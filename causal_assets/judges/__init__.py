@@ -1,0 +1,1 @@
+"""Verdicts on generated text, and other calls to language models."""

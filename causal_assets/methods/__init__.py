@@ -1,0 +1,1 @@
+"""The papers' equations and the statistics, on NumPy arrays."""

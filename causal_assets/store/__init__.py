@@ -1,0 +1,1 @@
+"""The workspace: its database, its inbox of results and its artefacts."""

@@ -1,0 +1,1 @@
+"""Each kind of study, joining corpora, engine, methods, judges and store."""
