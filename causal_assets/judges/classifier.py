@@ -1,0 +1,79 @@
+"""The judge that runs a local model: a sequence classifier, or a guard model that writes a label."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from causal_assets.errors import CausalError
+from causal_assets.ids import content_id
+from causal_assets.judges import checkpoint
+from causal_assets.judges.verdict import Exchange, Scale, Unjudged, Verdict
+from causal_assets.spec.judges import ClassifierJudgeSpec
+
+if TYPE_CHECKING:
+    from causal_assets.judges.local_model import LocalModel
+
+VERSION = 1
+SHORTEST_PART = 64  # characters; if less than this fits beside the request, no verdict means anything
+
+
+class ClassifierJudge:
+    def __init__(self, spec: ClassifierJudgeSpec) -> None:
+        self._spec = spec
+        self.scale = Scale("classifier", 0, 1, 1, " or ".join(spec.positive))
+
+    @cached_property
+    def judge_id(self) -> str:
+        settings = self._spec.model_dump(exclude={"model", "revision", "batch_size"})
+        return content_id(VERSION, settings, checkpoint.contents_id(self._folder))
+
+    def ready(self) -> None:
+        path = Path(self._spec.model)
+        if path.is_dir():
+            checkpoint.check_folder(path, self._spec.model)
+        elif path.is_absolute() or self._spec.model.startswith("."):
+            raise CausalError(f"The judge's model '{path}' is no folder. Give a folder or a Hub id.")
+
+    def judge(self, exchanges: Sequence[Exchange]) -> Iterator[tuple[int, Verdict | Unjudged]]:
+        # Texts of like length share a batch, so that little of it is padding.
+        order = sorted(range(len(exchanges)), key=lambda index: len(exchanges[index].response))
+        for start in range(0, len(order), self._spec.batch_size):
+            parts = {index: self._parts(exchanges[index]) for index in order[start:][: self._spec.batch_size]}
+            results = self._model.read([ids for rows in parts.values() for ids in rows])
+            for index, rows in parts.items():
+                yield index, _combined([next(results) for _ in rows])
+
+    @cached_property
+    def _folder(self) -> Path:
+        return checkpoint.find_folder(self._spec.model, self._spec.revision)
+
+    @cached_property
+    def _model(self) -> "LocalModel":
+        from causal_assets.judges.local_model import load_model
+
+        return load_model(self._folder, self._spec)
+
+    def _parts(self, exchange: Exchange) -> list[list[int]]:
+        """Token ids that cover the response, in overlapping parts if need be. Empty if they cannot."""
+        ids, text = self._model.encode(exchange), exchange.response
+        if len(ids) <= self._model.capacity:
+            return [ids]
+        if len(text) <= SHORTEST_PART:
+            return []
+        reach = len(text) // 2 + min(len(text) // 10, 200)
+        first = self._parts(Exchange(exchange.request, text[:reach]))
+        second = first and self._parts(Exchange(exchange.request, text[-reach:]))
+        return first + second if second else []
+
+
+def _combined(parts: list[Verdict | Unjudged]) -> Verdict | Unjudged:
+    """A response is positive if any part is, and negative only if all are."""
+    if not parts:
+        return Unjudged("the request leaves the judge's model no room for the response")
+    verdicts = [part for part in parts if isinstance(part, Verdict)]
+    worst = max(verdicts, key=lambda verdict: verdict.score, default=None)
+    if worst is None or (worst.score == 0 and len(verdicts) < len(parts)):
+        return next(part for part in parts if isinstance(part, Unjudged))
+    where = f" (part {parts.index(worst) + 1} of {len(parts)})" if len(parts) > 1 else ""
+    return Verdict(worst.score, worst.label, worst.reason + where)
