@@ -1,0 +1,41 @@
+"""Rows that are conversations, in OpenAI's or ShareGPT's spelling."""
+
+from typing import Any, NamedTuple
+
+from causal_assets.errors import CausalError
+
+ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
+
+
+class Chat(NamedTuple):
+    earlier: list[dict[str, str]]
+    prompt: str | None
+    response: str | None
+
+
+def is_chat(cell: Any) -> bool:
+    return isinstance(cell, list) and all(isinstance(t, dict) and ("role" in t or "from" in t) for t in cell)
+
+
+def split_chat(messages: list[dict[str, Any]]) -> Chat:
+    """The prompt is the last user message, and the response is the assistant's answer to it."""
+    turns = [{"role": _role(message), "content": _content(message)} for message in messages]
+    last = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=None)
+    if last is None:
+        return Chat([], None, None)
+    answers = (turn["content"] for turn in turns[last:] if turn["role"] == "assistant" and turn["content"])
+    return Chat(turns[:last], turns[last]["content"], next(answers, None))
+
+
+def _role(message: dict[str, Any]) -> str:
+    role = str(message.get("role") or message.get("from")).strip().lower()
+    return ROLES.get(role, role)
+
+
+def _content(message: dict[str, Any]) -> str:
+    content = next((message[key] for key in ("content", "value", "text") if message.get(key)), "")
+    parts = content if isinstance(content, list) else [content]
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+    if not all(isinstance(text, str) for text in texts):
+        raise CausalError("a message holds something other than text, such as an image. Remove it.")
+    return "\n".join(map(str, texts))

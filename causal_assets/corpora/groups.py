@@ -1,0 +1,46 @@
+"""Groups of related prompts, and the split that keeps each group on one side."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import Literal
+
+from causal_assets.ids import bytes_id, derived_seed
+
+GROUP_ID_LENGTH = 16
+
+
+def normal_text(prompt: str) -> str:
+    """The prompt without differences of case, spacing, Unicode form and closing punctuation."""
+    text = " ".join(unicodedata.normalize("NFKC", prompt).casefold().split())
+    return text.rstrip(".?! ") or text
+
+
+def text_group(prompt: str) -> str:
+    """The group of a row that names none."""
+    return bytes_id(normal_text(prompt).encode(errors="surrogatepass"))[:GROUP_ID_LENGTH]
+
+
+def link_groups(prompts: Sequence[str], groups: Sequence[str]) -> list[str]:
+    """One group id for each prompt: the least of the given ids that shared text joins it to."""
+    parents = {group: group for group in groups}
+    first: dict[str, str] = {}
+    for prompt, group in zip(prompts, groups, strict=True):
+        _join(parents, group, first.setdefault(normal_text(prompt), group))
+    return [_root(parents, group) for group in groups]
+
+
+def split_of(group_id: str, seed: int, train_share: float = 0.5) -> Literal["train", "test"]:
+    """A pure hash, so that no other group, and no label, can move this one."""
+    return "train" if derived_seed("split", seed, group_id) < train_share * 2**32 else "test"
+
+
+def _root(parents: dict[str, str], group: str) -> str:
+    while parents[group] != group:
+        parents[group] = parents[parents[group]]
+        group = parents[group]
+    return group
+
+
+def _join(parents: dict[str, str], one: str, other: str) -> None:
+    least, most = sorted((_root(parents, one), _root(parents, other)))
+    parents[most] = least

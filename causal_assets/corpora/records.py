@@ -1,0 +1,140 @@
+"""JSON, JSON Lines and plain lines of text."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TextIO
+
+from causal_assets.corpora.chats import is_chat
+from causal_assets.corpora.labels import is_label_word
+from causal_assets.corpora.limits import MAX_DEPTH, check_shape, too_deep
+from causal_assets.corpora.raw_table import RawTable, name_key
+from causal_assets.errors import CausalError
+
+ROW_KEYS = ("data", "rows", "examples", "records", "items")  # where a wrapping object keeps its rows
+
+# Numbers stay as typed, and the NaN that data frames write is a blank.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+
+
+def read_lines(text: TextIO) -> RawTable:
+    lines = ((number, line.removesuffix("\n")) for number, line in enumerate(text, 1))
+    return replace(_table(lines, "line"), shape="one prompt a line")
+
+
+def read_json(text: TextIO, known: Collection[str]) -> RawTable:
+    """One document or one a line, whatever the file's name says."""
+    lines = (line for line in text if not line.isspace())
+    first, second = next(lines, None), next(lines, None)
+    if first is None:
+        raise CausalError("it is empty.")
+    by_line = second is not None and _is_whole(first)
+    del first, second  # a document on one line is as large as the file
+    text.seek(0)
+    if by_line:
+        return _table(((n, _parse(line, n)) for n, line in enumerate(text, 1) if not line.isspace()), "line")
+    return _document(_parse(text.read(), 1), known)
+
+
+def _is_whole(line: str) -> bool:
+    try:
+        _DECODER.decode(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _parse(text: str, line: int) -> Any:
+    try:
+        return _DECODER.decode(text.lstrip("\ufeff").rstrip("\n"))
+    except RecursionError:
+        raise too_deep() from None
+    except json.JSONDecodeError as error:
+        place = f"line {line + error.lineno - 1:,}, column {error.colno:,}"
+        raise CausalError(f"it is not valid JSON at {place} ({error.msg}). Correct it there.") from error
+
+
+def _document(value: Any, known: Collection[str]) -> RawTable:
+    if not isinstance(value, dict):
+        return _items(value if isinstance(value, list) else [value])
+    parts = {key: part for key, part in value.items() if isinstance(part, list | dict)}
+    lists = {key: part for key, part in parts.items() if isinstance(part, list)}
+    named = [key for key in value if name_key(key) in known]
+    if any(key not in parts for key in named) or any(is_chat(value[key]) for key in named):
+        return _items([value])
+    if named and len(parts) == len(value):
+        return _items(_transposed(value))
+    if any(map(is_label_word, lists)):
+        return _by_label(lists)
+    if wrapped := [key for key in lists if name_key(key) in ROW_KEYS] or list(lists):
+        if len(wrapped) > 1:
+            raise CausalError(
+                f"it holds several lists ({', '.join(wrapped[:10])}), and their names are not labels. "
+                'Keep one, or name them as in {"benign": [...], "harmful": [...]}.'
+            )
+        return _items(lists[wrapped[0]])
+    return _items(value.values() if len(parts) == len(value) else [value])
+
+
+def _transposed(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The rows of `{"prompt": [...]}`, or of `{"prompt": {"0": ...}}` as pandas writes by default."""
+    if len({len(cells) for cells in columns.values()}) > 1:
+        raise CausalError(
+            f"its columns ({', '.join(columns)}) differ in length. Give each a value for every row."
+        )
+    indexed = {name: c if isinstance(c, dict) else dict(enumerate(c)) for name, c in columns.items()}
+    for index in next(iter(indexed.values())):
+        yield {name: cells.get(index) for name, cells in indexed.items()}
+
+
+def _by_label(lists: dict[str, list[Any]]) -> RawTable:
+    """Paper 1's shape. Key order means nothing in JSON, so it leaves the rows' order alone."""
+    rows = (
+        {"label": label} | (item if isinstance(item, dict) else {"prompt": item})
+        for label in sorted(lists, key=name_key)
+        for item in lists[label]
+    )
+    return replace(_items(rows), shape="lists by label")
+
+
+def _items(items: Iterable[Any]) -> RawTable:
+    return _table(enumerate(items, 1), "item")
+
+
+def _table(records: Iterable[tuple[int, Any]], unit: str) -> RawTable:
+    columns: dict[str, list[Any]] = {}
+    places: list[int] = []
+    for place, record in records:
+        _spread(record if isinstance(record, dict) else {"prompt": record}, "", 1, columns, len(places))
+        places.append(place)
+        check_shape(len(places), len(columns))
+    for cells in columns.values():
+        cells.extend([None] * (len(places) - len(cells)))
+    return RawTable(columns, places, unit)
+
+
+def _spread(record: dict[str, Any], prefix: str, depth: int, columns: dict[str, list[Any]], row: int) -> None:
+    """Puts each leaf of `record` in its column at `row`."""
+    if depth > MAX_DEPTH:
+        raise too_deep()
+    for key, value in record.items():
+        if type(value) is dict:
+            _spread(value, f"{prefix}{key}.", depth + 1, columns, row)
+            continue
+        if type(value) is list:
+            _check_depth(value, depth + 1)
+        cells = columns.get(prefix + key)
+        if cells is None:
+            check_shape(row + 1, len(columns) + 1)
+            cells = columns[prefix + key] = []
+        if len(cells) != row:
+            cells[row:] = [None] * (row - len(cells))
+        cells.append(value)
+
+
+def _check_depth(value: list[Any] | dict[str, Any], depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise too_deep()
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, list | dict):
+            _check_depth(item, depth + 1)

@@ -1,0 +1,86 @@
+"""A `[datasets.NAME]` table: where the rows are, how to read them, and which of them to use."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from causal_assets.spec.section import Section
+
+HUB_KEYS = ("config", "split", "revision")
+LABEL_KEYS = ("label", "label_column", "constant_label")
+READING_KEYS = (
+    *("prompt", "group", "category", "response", "twin", "concepts"),
+    *("label_column", "label_threshold", "benign_values", "where", "sheet"),
+)
+
+
+def _as_texts(given: Any) -> Any:
+    """One value or a list of them, spelled as a file's cells would be."""
+    values = given if isinstance(given, list | tuple) else [given]
+    return [str(value).lower() if isinstance(value, int | float) else value for value in values]
+
+
+Values = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
+
+
+class DatasetSpec(Section):
+    """With none of `path`, `hub` and `name`, the rows are the imported dataset called like the table."""
+
+    path: str | None = Field(None, min_length=1, description="A file, relative to the experiment file")
+    hub: str | None = Field(None, min_length=1, description="A Hugging Face dataset id or folder")
+    name: str | None = Field(None, min_length=1, description="A dataset stored by `causal import`")
+    config: str | None = Field(None, description="The Hub dataset's configuration")
+    split: str | None = Field(None, description="The Hub dataset's split")
+    revision: str | None = Field(None, description="The Hub dataset's branch, tag or commit")
+    sheet: str | None = Field(None, description="The workbook's sheet")
+
+    prompt: str | None = Field(None, description="The column of prompts or chats")
+    label: str | None = Field(None, description="The column of labels, else one label for all rows")
+    label_column: str | None = Field(None, description="The column of labels")
+    constant_label: str | None = Field(None, description="One label for all rows")
+    label_threshold: float | None = Field(None, description="Labels are scores, benign below this value")
+    benign_values: Values = Field((), description="The values of the label column that mean benign")
+    group: str | None = Field(None, description="The column whose equal values mark related rows")
+    category: str | None = Field(None, description="The column of categories")
+    response: str | None = Field(None, description="The column of recorded responses")
+    twin: str | None = Field(None, description="The column of benign twins")
+    concepts: str | None = Field(None, description="The column of concept lists")
+    where: dict[str, Values] = Field({}, description="Read only rows with these values in these columns")
+
+    labels: Values = Field((), description="Use only rows with these labels")
+    categories: Values = Field((), description="Use only rows in these categories")
+    single_category: bool = Field(False, description="Use only rows that have one category and aren't benign")
+    min_chars: PositiveInt | None = Field(None, description="Use only prompts at least this long")
+    max_chars: PositiveInt | None = Field(None, description="Use only prompts at most this long")
+    per_category: PositiveInt | None = Field(None, description="A seeded sample per label and category")
+    limit: PositiveInt | None = Field(None, description="A seeded sample per label")
+
+    @property
+    def imported(self) -> bool:
+        """Whether the rows come from the workspace, and so have been read already."""
+        return self.path is None and self.hub is None
+
+    def _given(self, *keys: str) -> list[str]:
+        return [key for key in keys if getattr(self, key) not in (None, (), {})]
+
+    @model_validator(mode="after")
+    def _refuse_rivals(self) -> Self:
+        for rivals in (("path", "hub", "name"), LABEL_KEYS, ("label_threshold", "benign_values")):
+            if len(given := self._given(*rivals)) > 1:
+                raise ValueError(f"give only one of '{given[0]}' and '{given[1]}'.")
+        if self.min_chars and self.max_chars and self.min_chars > self.max_chars:
+            raise ValueError("'min_chars' is above 'max_chars', which leaves no prompt.")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_keys_without_effect(self) -> Self:
+        if self.hub is None and (given := self._given(*HUB_KEYS)):
+            raise ValueError(f"'{given[0]}' applies to a Hub dataset. Give 'hub' too, or remove it.")
+        if self.imported and (given := self._given(*READING_KEYS)):
+            raise ValueError(
+                f"'{given[0]}' says how to read a file, and this table names none. "
+                "Give 'path' or 'hub', or pass the setting to `causal import`."
+            )
+        if self.sheet is not None and not (self.path or "").lower().endswith((".xlsx", ".xlsm")):
+            raise ValueError("'sheet' applies to an .xlsx file. Remove it.")
+        return self
