@@ -2,8 +2,8 @@
 
     python benchmarks/subgroups.py [--features 16384] [--active 80] [--tokens 1 8 16]
 
-Activations are synthetic, with Gemma Scope's sparsity: each token has `--active` features, drawn so that tokens
-share some. SciPy needs 2 GB and several seconds a row, and is timed once; the reduced time is a median of 7.
+Activations are synthetic, with Gemma Scope's sparsity: each token has `--active` features, some of them
+shared. SciPy needs 2 GB and several seconds a row, and is timed once; the reduced time is a median of 7.
 """
 
 import argparse

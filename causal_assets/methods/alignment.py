@@ -34,7 +34,7 @@ def unit(vectors: Floats) -> Floats:
 
 
 def contrast(concept_states: Floats, neutral_states: Floats) -> Floats:
-    """Step 1 without a generator: the mean state on a concept less that on neutral text, both [texts, width]."""
+    """Step 1 without a generator: the mean of a concept's states [texts, width] less that of neutral text."""
     return unit(concept_states.mean(axis=0) - neutral_states.mean(axis=0))
 
 

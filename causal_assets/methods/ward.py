@@ -1,7 +1,7 @@
 """Ward's tree over a matrix whose rows are nearly all zero.
 
-Zero rows merge with each other first, at height zero. So the rest of the tree is that of the other rows plus one
-cluster at the origin, weighted by the number of zero rows. SciPy takes no weights, hence the loop here.
+Zero rows merge with each other first, at height zero. So the rest of the tree is that of the other rows and
+one cluster at the origin, weighted by the number of zero rows. SciPy takes no weights, hence the loop here.
 """
 
 from collections.abc import Iterator
@@ -101,7 +101,7 @@ def _absorb(costs: Floats, sizes: Floats, low: int, high: int) -> None:
     a, b = sizes[low], sizes[high]
     with_a = sizes + a
     merged = (with_a * costs[low] + (sizes + b) * costs[high] - sizes * costs[low, high]) / (with_a + b)
-    # No merge is cheaper than one below it. Rounding must not say otherwise, since merges get sorted by height.
+    # No merge is cheaper than one below it. Rounding must not say otherwise: merges get sorted by height.
     costs[:, high] = costs[high] = np.maximum(merged, costs[low, high])
     costs[:, low] = np.inf
     sizes[low], sizes[high] = 0, a + b
