@@ -55,13 +55,13 @@ class Shift:
     """How the next token moved. `top_token` is the unedited model's choice."""
 
     top_token: int
+    new_top_token: int
     probability: float  # of top_token, under the edits
     logit: float  # of top_token, under the edits
     change: float  # probability, less its unedited value
     kl: float  # KL(unedited || edited), in nats
     total_variation: float
     logit_distance: float  # L2
-    new_top_token: int
 
 
 @dataclass(frozen=True)

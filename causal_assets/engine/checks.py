@@ -1,0 +1,67 @@
+"""A trial that cannot be carried out is an error, never an effect of zero."""
+
+from causal_assets.engine.batches import full_length
+from causal_assets.engine.model import Model
+from causal_assets.engine.reading import read_positions
+from causal_assets.errors import CausalError
+from causal_assets.interventions import AddVector, Edit, RemoveLayers, ReplaceToken, SetState, ZeroUnits
+from causal_assets.readouts import Generate, Likelihood, States
+from causal_assets.trials import Trial
+
+
+def check_trial(trial: Trial, model: Model) -> None:
+    shape, length = model.shape, len(trial.tokens)
+    if not length or (shape.context and full_length(trial) > shape.context):
+        raise CausalError(
+            f"A trial of {full_length(trial)} tokens does not fit a context of {shape.context}."
+        )
+    if max(trial.tokens) >= shape.vocabulary:
+        raise CausalError(
+            f"Token {max(trial.tokens)} is outside the model's vocabulary of {shape.vocabulary}."
+        )
+    removed = {e.layer + i for e in trial.edits if isinstance(e, RemoveLayers) for i in range(e.span)}
+    for edit in trial.edits:
+        if not _fits(edit, length, removed, model):
+            raise CausalError(
+                f"{edit} cannot be applied to a prompt of {length} tokens in a model of {shape.layers} layers "
+                f"of width {shape.width}."
+            )
+    if not _readable(trial, removed, shape.layers):
+        raise CausalError(
+            f"{trial.readout} cannot be read from a prompt of {length} tokens under these edits."
+        )
+
+
+def _fits(edit: Edit, length: int, removed: set[int], model: Model) -> bool:
+    shape = model.shape
+    if isinstance(edit, ReplaceToken):
+        return 0 <= edit.position < length and 0 <= edit.token_id < shape.vocabulary
+    if not 0 <= edit.layer < shape.layers:
+        return False
+    match edit:
+        case RemoveLayers():
+            return 1 <= edit.span <= shape.layers - edit.layer
+        case ZeroUnits():
+            present = edit.site == "residual" or edit.layer not in removed
+            last = max(edit.units, default=0)
+            return present and min(edit.units, default=0) >= 0 and last < model.width(edit.site, edit.layer)
+        case AddVector():
+            return len(edit.vector.data) == 4 * shape.width
+        case SetState():
+            return len(edit.vector.data) == 4 * shape.width and 0 <= edit.position < length
+
+
+def _readable(trial: Trial, removed: set[int], depth: int) -> bool:
+    match readout := trial.readout:
+        case Likelihood():
+            return 0 < readout.start < len(trial.tokens)
+        case Generate():
+            return readout.max_new_tokens > 0
+        case States():
+            present = set(range(depth)) - (removed if readout.site == "mlp" else set())
+            layers = readout.layers or range(depth)
+            distinct = len(set(layers)) == len(layers)
+            return (
+                distinct and present.issuperset(layers) and bool(read_positions(readout, len(trial.tokens)))
+            )
+    return True

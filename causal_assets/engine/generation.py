@@ -1,0 +1,104 @@
+"""Generation for many trials at once, each row under its own edits.
+
+Prompts are filled in by a shared pass. Decoding runs on a fixed key-value buffer whose finished rows are given to
+waiting trials.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from causal_assets.engine.attention import Heads, attend, causal_mask
+from causal_assets.engine.batches import full_length
+from causal_assets.engine.edits import BatchEdits
+from causal_assets.engine.forward import Pass
+from causal_assets.engine.network import Network
+from causal_assets.engine.sampling import Writer, advance
+from causal_assets.readouts import Failure, Outcome
+from causal_assets.trials import Trial
+
+
+def generate(network: Network, trials: Sequence[Trial], slots: int) -> Iterator[dict[Trial, Outcome]]:
+    """Yields continuations as they finish."""
+    slots = -(-len(trials) // -(-len(trials) // slots))  # even waves, with no small last one
+    decoder, waiting = _Decoder(network, slots, max(map(full_length, trials))), deque(trials)
+    while waiting or decoder.writers:
+        free = slots - len(decoder.writers)
+        if waiting and free >= min(len(waiting), max(1, slots // 4)):  # a few at once, so that they share
+            decoder.admit([waiting.popleft() for _ in range(min(free, len(waiting)))])
+        else:
+            decoder.step()
+        if finished := decoder.release():
+            yield finished
+
+
+class _Decoder:
+    def __init__(self, network: Network, slots: int, length: int) -> None:
+        self.network, self.angles = network, network.angles(length)
+        self.writers: list[Writer] = []  # writer i has slot i
+        self.cache = [  # keys then values: [slots, 2 * kv heads, positions, size]
+            torch.zeros(
+                slots, 2 * b.heads.kv, length, b.heads.size, dtype=network.model.hf.dtype, device=b.device
+            )
+            for b in network.blocks
+        ]
+        self._edits = BatchEdits([], network.model)
+        self._members = np.zeros(0, dtype=np.int64)  # each slot's place in _edits
+
+    def admit(self, trials: list[Trial]) -> None:
+        current, first = Pass(self.network, trials), len(self.writers)
+        for layer, buffer in enumerate(self.cache):
+            paths = current.step(layer, ends_only=layer == len(self.cache) - 1)
+            if len(present := np.flatnonzero(~current.edits.removed[layer])):
+                buffer[first + present, :, : paths.shape[1]] = current.kv[paths[present]].transpose(1, 2)
+        admitted = [Writer(trial, self.network.model.stop_tokens) for trial in trials]
+        advance(admitted, self.network.logits(current.h[current.layout.last]))
+        self.writers += admitted
+        self._edits = BatchEdits([writer.trial for writer in self.writers], self.network.model)
+        self._members = np.arange(len(self.writers))
+
+    def step(self) -> None:
+        at = np.array([len(writer.trial.tokens) + len(writer.tokens) - 1 for writer in self.writers])
+        tokens = [writer.tokens[-1] for writer in self.writers]
+        inputs = torch.as_tensor(np.stack([tokens, at, np.arange(len(at))]), device=self.network.model.device)
+        h, keys = self.network.embed(inputs[0], inputs[1]), int(at.max()) + 1
+        angles = None if self.angles is None else self.angles[inputs[1]]
+
+        @cache
+        def mask(heads: Heads, device: torch.device) -> Tensor:
+            return causal_mask(inputs[1, :, None].to(device), keys, heads, h.dtype)
+
+        for layer, (block, buffer) in enumerate(zip(self.network.blocks, self.cache, strict=True)):
+            h, (_, positions, slots) = h.to(block.device), inputs.to(block.device)
+            skipping = np.flatnonzero(self._edits.removed[layer, self._members])
+            before = h[skipping]
+            q, buffer[slots, :, positions] = block.project(h, angles)
+            k, v = buffer[: len(at), :, :keys].chunk(2, dim=1)
+            attended = attend(q[:, None], k, v, mask(block.heads, block.device), block.heads)
+            inner, outer = (self._edits.sites.get((layer, site)) for site in ("mlp", "residual"))
+            block.finish(
+                h, attended, partial(inner.apply, trials=self._members, positions=at) if inner else None
+            )
+            h[skipping] = before
+            if outer:
+                outer.apply(h, self._members, at)
+        advance(self.writers, self.network.logits(h))
+
+    def release(self) -> dict[Trial, Outcome]:
+        """Takes out the finished rows, and moves the last live ones into their slots."""
+        finished: dict[Trial, Outcome] = {w.trial: w.outcome for w in self.writers if w.outcome}
+        order = [slot for slot, writer in enumerate(self.writers) if not writer.outcome]
+        holes = [slot for slot in range(len(order)) if self.writers[slot].outcome]
+        failed = [slot for slot, writer in enumerate(self.writers) if isinstance(writer.outcome, Failure)]
+        moves = dict(zip(holes, order[len(order) - len(holes) :], strict=True))
+        for buffer in self.cache if failed or moves else ():
+            buffer[failed] = 0  # a mask does not hide NaN from the slot's next trial
+            for hole, slot in moves.items():
+                buffer[hole] = buffer[slot]
+        kept = [moves.get(slot, slot) for slot in range(len(order))]
+        self.writers, self._members = [self.writers[slot] for slot in kept], self._members[kept]
+        return finished

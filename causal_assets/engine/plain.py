@@ -1,0 +1,136 @@
+"""One hooked forward pass per trial: the reference for the planner, and the path for other architectures."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from causal_assets.engine.model import Model
+from causal_assets.engine.reading import activations, log_probability, read_positions, shifts
+from causal_assets.engine.sampling import Writer, advance
+from causal_assets.errors import CausalError
+from causal_assets.interventions import AddVector, RemoveLayers, SetState, Site, ZeroUnits
+from causal_assets.readouts import FirstToken, Generate, Likelihood, Outcome, States
+from causal_assets.trials import Trial
+
+
+class PlainExecutor:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._baseline: tuple[tuple[int, ...], Tensor] | None = None  # of the latest prompt
+
+    @torch.inference_mode()
+    def outcome(self, trial: Trial) -> Outcome:
+        match readout := trial.readout:
+            case FirstToken():
+                if not self._baseline or self._baseline[0] != trial.tokens:
+                    self._baseline = trial.tokens, self.logits(trial.baseline)[-1]
+                logits = self.logits(trial)[-1] if trial.edits else self._baseline[1]
+                return shifts(logits[None], self._baseline[1])[0]
+            case Likelihood():
+                logits = self.logits(trial, last=len(trial.tokens) - readout.start + 1)
+                return log_probability(logits[:-1], trial.edited_tokens[readout.start :])
+            case States():
+                return self._states(trial, readout)
+            case Generate():
+                return self._generate(trial)
+
+    def logits(self, trial: Trial, last: int = 1) -> Tensor:
+        with _Hooks(self.model, trial).attached() as forward:
+            logits: Tensor = forward(trial.edited_tokens, 0, use_cache=False).logits[0, -last:]
+        return logits.to(torch.float32, copy=True)
+
+    def _states(self, trial: Trial, readout: States) -> Outcome:
+        hooks = _Hooks(self.model, trial)
+        with hooks.attached() as forward:
+            forward(trial.edited_tokens, 0, use_cache=False)
+        layers, positions = (
+            readout.layers or range(self.model.shape.layers),
+            read_positions(readout, len(trial.tokens)),
+        )
+        states = torch.stack([hooks.seen[layer, readout.site][positions].float().cpu() for layer in layers])
+        if readout.pooling == "none":
+            return activations(states)
+        return activations(states.amax(1) if readout.pooling == "max" else states.mean(1))
+
+    def _generate(self, trial: Trial) -> Outcome:
+        writer, past = Writer(trial, self.model.stop_tokens), None
+        with _Hooks(self.model, trial).attached() as forward:
+            while not writer.outcome:
+                tokens = trial.edited_tokens + writer.tokens
+                offset = 0 if past is None else len(tokens) - 1
+                output = forward(tokens[offset:], offset, use_cache=True, past_key_values=past)
+                past = getattr(output, "past_key_values", None)
+                advance([writer], output.logits[:, -1].float())
+        return writer.outcome
+
+
+class _Hooks:
+    """A removed block still runs, and its output is discarded: the cache then keeps its indexing in any model."""
+
+    def __init__(self, model: Model, trial: Trial) -> None:
+        self.model, self.edits, self.offset = model, trial.layer_edits, 0
+        self.seen: dict[tuple[int, Site], Tensor] = {}
+        self._calls: Counter[tuple[int, Site]] = Counter()
+        self._places: set[tuple[int, Site]] = {(layer, "residual") for layer in range(model.shape.layers)}
+        self._places |= {(e.layer, e.site) for e in self.edits if isinstance(e, ZeroUnits)}
+        if isinstance(trial.readout, States):
+            self._places |= {(layer, trial.readout.site) for layer in range(model.shape.layers)}
+
+    @contextmanager
+    def attached(self) -> Iterator[Callable[..., Any]]:
+        with ExitStack() as handles:
+            for layer, site in self._places:
+                if site == "mlp":
+                    handle = self.model.mlp_output(layer).register_forward_pre_hook(
+                        partial(self._units, layer)
+                    )
+                else:
+                    handle = self.model.blocks[layer].register_forward_hook(
+                        partial(self._block, layer), with_kwargs=True
+                    )
+                handles.callback(handle.remove)
+            yield self._forward
+
+    def _forward(self, tokens: list[int], offset: int, **options: Any) -> Any:
+        self.offset = offset
+        self._calls.clear()
+        output = self.model.hf(torch.tensor([tokens], device=self.model.device), **options)
+        if any(self._calls[place] != 1 for place in self._places):
+            raise CausalError(
+                f"A {self.model.shape.architecture} model does not run each block once, so it cannot be edited."
+            )
+        return output
+
+    def _block(
+        self, layer: int, _: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Any], output: Any
+    ) -> Any:
+        h = output if isinstance(output, Tensor) else output[0]
+        if any(isinstance(e, RemoveLayers) and 0 <= layer - e.layer < e.span for e in self.edits):
+            h = (args[0] if args else kwargs["hidden_states"]).to(h.device)
+        h = self._edited(h, layer, "residual")
+        return h if isinstance(output, Tensor) else type(output)((h, *output[1:]))
+
+    def _units(self, layer: int, _: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor]:
+        return (self._edited(args[0], layer, "mlp"),)
+
+    def _edited(self, given: Tensor, layer: int, site: Site) -> Tensor:
+        self._calls[layer, site] += 1
+        h = given.reshape(-1, given.shape[-1]).clone()  # [positions, width]
+        for edit in (e for e in self.edits if e.layer == layer and getattr(e, "site", "residual") == site):
+            match edit:
+                case ZeroUnits():
+                    h[:, list(edit.units)] = 0
+                case AddVector():
+                    scale = h.float().norm(dim=-1, keepdim=True) if edit.relative else 1.0
+                    h = (h + scale * edit.strength * torch.tensor(edit.vector.values, device=h.device)).to(
+                        h.dtype
+                    )
+                case SetState() if edit.position >= self.offset:
+                    h[edit.position - self.offset] = h.new_tensor(edit.vector.values)
+        self.seen[layer, site] = h
+        return h.view(given.shape)
