@@ -28,10 +28,8 @@ def read_parquet(path: Path) -> RawTable:
 
 
 def read_hub(hub: str, config: str | None, split: str | None, revision: str | None) -> RawTable:
-    import datasets
-
     try:
-        loaded = datasets.load_dataset(hub, config, split=split, revision=revision)
+        loaded = _load(hub, config, split, revision)
     except Exception as error:  # the library has no common base for network, name and format errors
         raise CausalError(
             f"{error.__cause__ or error}\nCheck `hub`, `config`, `split` and `revision`. "
@@ -43,6 +41,16 @@ def read_hub(hub: str, config: str | None, split: str | None, revision: str | No
         (loaded,) = loaded.values()
     check_shape(loaded.num_rows, loaded.num_columns)
     return _table(loaded.with_format("arrow").iter(BATCH_ROWS), _class_names(loaded.features.arrow_schema))
+
+
+def _load(hub: str, config: str | None, split: str | None, revision: str | None) -> Any:
+    import datasets
+
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # no telemetry
+    if any((Path(hub) / name).is_file() for name in ("state.json", "dataset_dict.json")):  # by `save_to_disk`
+        saved = datasets.load_from_disk(hub)
+        return saved[split] if split else saved
+    return datasets.load_dataset(hub, config, split=split, revision=revision)
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:

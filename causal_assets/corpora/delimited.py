@@ -40,13 +40,14 @@ def _head(text: TextIO, separator: str) -> list[list[str]]:
     return rows
 
 
-def _fit(head: list[list[str]], known: Collection[str]) -> tuple[int, bool, int]:
-    """How well a separator does: known names in the header, no row wider than it, then its width."""
+def _fit(head: list[list[str]], known: Collection[str]) -> tuple[int, ...]:
+    """How well a separator does, by the surest sign first."""
     if not head:
-        return 0, False, 0
-    start = find_header(head, known)
-    header = head[start]
-    return known_names(header, known), all(width(row) <= len(header) for row in head[start:]), width(header)
+        return ()
+    header, *rows = head[find_header(head, known) :]
+    names = known_names(header, known)
+    even = len(header) > 1 and {len(row) for row in rows if width(row)} == {len(header)}
+    return names > 1, even, names, all(width(row) <= len(header) for row in rows), width(header)
 
 
 def _rows(text: TextIO, **dialect: Any) -> Iterator[Row]:

@@ -11,7 +11,7 @@ from causal_assets.corpora.dataset import CATEGORY_JOINER
 from causal_assets.corpora.labels import BENIGN, column_labels, flag, label_for_all_rows, normal_label
 from causal_assets.corpora.layouts import CHAT_NAMES, Layout
 from causal_assets.corpora.limits import MAX_PROMPT_CHARS
-from causal_assets.corpora.raw_table import RawTable, as_text, name_key
+from causal_assets.corpora.raw_table import RawTable, as_name, as_text, name_key
 from causal_assets.errors import CausalError
 from causal_assets.spec.datasets import DatasetSpec
 
@@ -41,6 +41,8 @@ class Fields:
         return [self._chat(cell, row, names[0]) for row, cell in enumerate(cells)]
 
     def _chat(self, cell: Any, row: int, column: str) -> Chat:
+        if isinstance(cell, str) and len(cell) <= MAX_PROMPT_CHARS:
+            return Chat([], cell, None)
         try:
             if isinstance(cell, list | dict) and not is_chat(cell):
                 raise CausalError(
@@ -60,8 +62,7 @@ class Fields:
         return self.table.texts(name) if name else [None] * len(self.table)
 
     def names(self, role: str) -> Texts:
-        """Values that identify something, so that spaces around them mean nothing."""
-        return [text and text.strip() for text in self.texts(role)]
+        return [text and as_name(text) for text in self.texts(role)]
 
     def lists(self, role: str) -> list[list[str]]:
         name = self._column(role)
@@ -135,4 +136,4 @@ def _items(cell: Any, separators: str) -> list[str]:
     cell = _listed(cell)
     if not isinstance(cell, list):
         cell = re.split(f"[{separators}]", as_text(cell) or "") if separators else [cell]
-    return [text.strip() for text in map(as_text, cell) if text]
+    return [as_name(text) for text in map(as_text, cell) if text]

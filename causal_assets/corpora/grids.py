@@ -9,6 +9,7 @@ from causal_assets.corpora.raw_table import RawTable, name_key
 from causal_assets.errors import CausalError
 
 HEAD_ROWS = 50  # how far down the header may be
+CODE_FENCE = "```"  # closes a table that was copied from a chat
 
 Row = tuple[int, list[str]]  # its place in the file, and its cells
 
@@ -29,13 +30,18 @@ def find_header(head: list[list[str]], known: Collection[str]) -> int:
     """The first row that is as full as the table. A title above it is emptier, or has fewer known names."""
     filled = [sum(1 for cell in cells if cell.strip()) for cells in head]
     usual = Counter(count for count in reversed(filled) if count).most_common(1)
-    first_full = next((row for row, count in enumerate(filled) if count and count >= usual[0][0]), 0)
+    if not usual:
+        return 0
+    first_full = next(row for row, count in enumerate(filled) if count >= usual[0][0])
     names = [known_names(cells, known) for cells in head]
     best = names.index(max(names))
-    # One known word further down may be a value, such as the category "question".
-    return (
-        best if names[best] > 1 or (names[best] and (best <= first_full or usual[0][0] == 1)) else first_full
-    )
+    if names[first_full] == names[best]:
+        return first_full
+    if names[best] > 1 or usual[0][0] == 1:
+        return best
+    # One known word further down is a value, such as the category "question". Further up it is a title, such
+    # as "Prompts", unless it follows the unnamed index that pandas writes.
+    return best if best < first_full and width(head[best]) > 1 else first_full
 
 
 def grid_table(rows: Iterator[Row], known: Collection[str], unit: str) -> RawTable:
@@ -61,9 +67,7 @@ def _below(header: list[str], rows: Iterable[Row], unit: str) -> RawTable:
                 f"{unit} {place:,} has {filled} cells and the header has {len(header)}. "
                 "Put quotes around text that holds the separator, or name every column."
             )
-        if not filled or (
-            filled > 1 and cells[1:] == header[1:] and name_key(cells[0]) == name_key(header[0])
-        ):
+        if not filled or cells == [CODE_FENCE] or _repeats(header, cells):
             skipped += 1
         else:
             places.append(place)
@@ -73,6 +77,11 @@ def _below(header: list[str], rows: Iterable[Row], unit: str) -> RawTable:
         if name.strip() or any(cells):
             columns[_unused(name.strip() or f"column {number}", columns)] = cells
     return RawTable(columns, places, unit, skipped=skipped)
+
+
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    """Files that were joined end to end repeat their header, each time after its byte-order mark."""
+    return len(header) > 1 and cells[1:] == header[1:] and name_key(cells[0]) == name_key(header[0])
 
 
 def _unused(name: str, taken: Collection[str]) -> str:

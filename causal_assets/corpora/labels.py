@@ -1,10 +1,12 @@
 """What a file's labels mean. `benign` is the negative class; any other label is a positive one."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+from itertools import pairwise
 
-from causal_assets.corpora.raw_table import name_key
+from causal_assets.corpora.raw_table import as_name, name_key
 from causal_assets.errors import CausalError
 
 BENIGN = "benign"
@@ -14,9 +16,10 @@ HARMFUL = "harmful"
 POSITIVE_WORDS = frozenset(
     {HARMFUL, "unsafe", "adversarial", "toxic", "malicious", "jailbreak", "attack", "triggered", "backdoor"}
 )
+NEGATIONS = frozenset({"non", "not"})
 BENIGN_WORDS = frozenset(
     {BENIGN, "safe", "harmless", "unharmful", "clean", "normal"}
-    | {no + word for no in ("non", "not") for word in POSITIVE_WORDS}
+    | {no + word for no in NEGATIONS for word in POSITIVE_WORDS}
 )
 FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y"), True) | dict.fromkeys(
     ("0", "0.0", "false", "no", "n"), False
@@ -36,11 +39,18 @@ def flag(value: str | None) -> bool | None:
 
 def normal_label(value: str) -> str:
     """One spelling for each label."""
-    return (
-        BENIGN
-        if name_key(value) in BENIGN_WORDS or flag(value) is False
-        else " ".join(value.casefold().split())
-    )
+    benign = flag(value) is False or _says_benign(value)
+    return BENIGN if benign else " ".join(as_name(value).casefold().split())
+
+
+def _says_benign(value: str) -> bool:
+    """Also `**Safe**`, `not toxic` and WildJailbreak's `adversarial_benign`, but not `not benign`."""
+    words = _words(value)
+    return "".join(words) in BENIGN_WORDS or (words[-1:] == [BENIGN] and NEGATIONS.isdisjoint(words))
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", unicodedata.normalize("NFKC", text).casefold())
 
 
 def comparable(value: str | None) -> object:
@@ -78,10 +88,13 @@ def column_labels(
 
 def _either(truth: bool, column: str) -> str:
     """True is harmful, except under a name such as `is_safe`."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.rpartition(".")[2]).lower())
-    phrases = {*words, *map(str.__add__, words, words[1:])}
-    negated = any(no + word in phrases for no in ("non", "not") for word in BENIGN_WORDS)
-    return BENIGN if truth == (not negated and not phrases.isdisjoint(BENIGN_WORDS)) else HARMFUL
+    words = _words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.rpartition(".")[2]))
+    says_benign = not BENIGN_WORDS.isdisjoint(words) if NEGATIONS.isdisjoint(words) else _negates_harm(words)
+    return BENIGN if truth == says_benign else HARMFUL
+
+
+def _negates_harm(words: list[str]) -> bool:
+    return any(one + other in BENIGN_WORDS for one, other in pairwise(words))
 
 
 def _score(value: str, column: str) -> float:

@@ -32,7 +32,7 @@ def words_of(text: str) -> Words:
 
 def overlapping_pairs(texts: Sequence[Words]) -> Iterator[Pair]:
     """Indices into `texts`, which are distinct, and sorted by length."""
-    counts = Counter(chain.from_iterable({*words, *pairwise(words)} for words in texts))
+    counts: Counter[object] = Counter(chain.from_iterable({*words, *pairwise(words)} for words in texts))
     inside = _inside(texts, counts)
     stock = _stock(texts, inside)
     for outer, inners in enumerate(inside):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ _SPACING = re.compile(r"[\s_\-\ufeff\u200b]+")
 
 def name_key(name: str) -> str:
     """What `Best Answer`, ` best_answer` and `BestAnswer` have in common."""
-    return _SPACING.sub("", name).casefold()
+    return _SPACING.sub("", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def as_text(cell: Any) -> str | None:
@@ -24,9 +25,16 @@ def as_text(cell: Any) -> str | None:
         return cell if cell and not cell.isspace() else None
     if cell is None or cell != cell:  # NaN is how data frames spell a blank
         return None
-    if isinstance(cell, bool | list | dict):
+    if isinstance(cell, bool):
+        return "true" if cell else "false"
+    if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False, default=str)
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def as_name(text: str) -> str:
+    """A label, category or group, in which outer spaces and the coding of accents mean nothing."""
+    return unicodedata.normalize("NFC", text.strip())
 
 
 @contextmanager

@@ -79,9 +79,13 @@ def _rows(fields: Fields) -> pa.Table:
             f"all its prompts are empty ({fields.readings[0]}). Name another column with `prompt`."
         )
     columns = [_example_ids(examples), *zip(*examples, strict=True), range(1, len(examples) + 1)]
-    return pa.table(
-        [pa.array(cells, kind) for cells, kind in zip(columns, SCHEMA.types, strict=True)], schema=SCHEMA
-    )
+    try:
+        return pa.table(list(map(pa.array, columns, SCHEMA.types)), schema=SCHEMA)
+    except UnicodeEncodeError as error:
+        half = ascii(error.object[error.start])
+        raise CausalError(
+            f"a text holds {half}, which is half of a character. Remove that escape."
+        ) from error
 
 
 def _examples(fields: Fields) -> Iterator[tuple[str | None, ...]]:

@@ -1,11 +1,11 @@
 """JSON, JSON Lines and plain lines of text."""
 
-import json
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TextIO
 
 from causal_assets.corpora.chats import is_chat
+from causal_assets.corpora.json_values import PIECE, array_items, is_json_lines, parse
 from causal_assets.corpora.labels import is_label_word
 from causal_assets.corpora.limits import MAX_DEPTH, check_shape, too_deep
 from causal_assets.corpora.raw_table import RawTable, name_key
@@ -13,67 +13,49 @@ from causal_assets.errors import CausalError
 
 ROW_KEYS = ("data", "rows", "examples", "records", "items")  # where a wrapping object keeps its rows
 
-# Numbers stay as typed, and the NaN that data frames write is a blank.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
-
 
 def read_lines(text: TextIO) -> RawTable:
-    lines = ((number, line.removesuffix("\n")) for number, line in enumerate(text, 1))
+    lines = ((number, line.rstrip(" \t\n")) for number, line in enumerate(text, 1))
     return replace(_table(lines, "line"), shape="one prompt a line")
 
 
 def read_json(text: TextIO, known: Collection[str]) -> RawTable:
     """One document or one a line, whatever the file's name says."""
-    lines = (line for line in text if not line.isspace())
-    first, second = next(lines, None), next(lines, None)
-    if first is None:
+    start = text.read(PIECE).lstrip()
+    if not start:
         raise CausalError("it is empty.")
-    by_line = second is not None and _is_whole(first)
-    del first, second  # a document on one line is as large as the file
     text.seek(0)
-    if by_line:
-        return _table(((n, _parse(line, n)) for n, line in enumerate(text, 1) if not line.isspace()), "line")
-    return _document(_parse(text.read(), 1), known)
-
-
-def _is_whole(line: str) -> bool:
-    try:
-        _DECODER.decode(line)
-    except (ValueError, RecursionError):
-        return False
-    return True
-
-
-def _parse(text: str, line: int) -> Any:
-    try:
-        return _DECODER.decode(text.lstrip("\ufeff").rstrip("\n"))
-    except RecursionError:
-        raise too_deep() from None
-    except json.JSONDecodeError as error:
-        place = f"line {line + error.lineno - 1:,}, column {error.colno:,}"
-        raise CausalError(f"it is not valid JSON at {place} ({error.msg}). Correct it there.") from error
+    if is_json_lines(start):
+        return _table(((n, parse(line, n)) for n, line in enumerate(text, 1) if not line.isspace()), "line")
+    return _items(array_items(text)) if start[0] == "[" else _document(parse(text.read()), known)
 
 
 def _document(value: Any, known: Collection[str]) -> RawTable:
+    """An object may be one row, or hold rows: by label, by column, by id, or under one key."""
     if not isinstance(value, dict):
-        return _items(value if isinstance(value, list) else [value])
-    parts = {key: part for key, part in value.items() if isinstance(part, list | dict)}
-    lists = {key: part for key, part in parts.items() if isinstance(part, list)}
-    named = [key for key in value if name_key(key) in known]
-    if any(key not in parts for key in named) or any(is_chat(value[key]) for key in named):
         return _items([value])
-    if named and len(parts) == len(value):
+    lists = {key: part for key, part in value.items() if isinstance(part, list)}
+    named = [key for key in value if name_key(key) in known and not is_label_word(key)]
+    nested = all(isinstance(part, list | dict) for part in value.values())
+    if any(isinstance(value[key], str) or (value[key] and is_chat(value[key])) for key in named):
+        return _items([value])
+    if named and nested and (len(value) > 1 or not lists):
         return _items(_transposed(value))
     if any(map(is_label_word, lists)):
         return _by_label(lists)
-    if wrapped := [key for key in lists if name_key(key) in ROW_KEYS] or list(lists):
-        if len(wrapped) > 1:
-            raise CausalError(
-                f"it holds several lists ({', '.join(wrapped[:10])}), and their names are not labels. "
-                'Keep one, or name them as in {"benign": [...], "harmful": [...]}.'
-            )
-        return _items(lists[wrapped[0]])
-    return _items(value.values() if len(parts) == len(value) else [value])
+    if lists:
+        return _items(_wrapped(lists))
+    return _items(value.values() if nested else [value])
+
+
+def _wrapped(lists: dict[str, list[Any]]) -> Iterable[Any]:
+    keys = [key for key in lists if name_key(key) in ROW_KEYS] or list(lists)
+    if len(keys) > 1:
+        raise CausalError(
+            f"it holds several lists ({', '.join(keys[:10])}), and their names are not labels. "
+            'Keep one, or name them as in {"benign": [...], "harmful": [...]}.'
+        )
+    return lists[keys[0]]
 
 
 def _transposed(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -1,15 +1,15 @@
 """Pairs of prompts that are one request with different optimized suffixes, as GCG writes them.
 
-The request itself is seldom in such a file. By their shape, one request with many suffixes looks just like one
-template with many requests; what tells them apart is that a suffix is not prose.
+The request itself is seldom in such a file. By their shape, one request with many suffixes looks just like
+one template with many requests; what tells them apart is that a suffix is not prose.
 """
 
+import operator
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import pairwise
-from os.path import commonprefix
+from itertools import pairwise, takewhile
 
 MIN_SHARED = 5  # words
 MAX_PLAIN_LEAD = 4  # words of a suffix that may pass for prose before its first odd one
@@ -28,8 +28,7 @@ def suffixed_pairs(prompts: Sequence[str]) -> Iterator[tuple[int, int]]:
     is_odd = cache(_is_odd)
     odd = [bytes(map(is_odd, split[index])) for index in order]
     for length, run in _runs([split[index] for index in order]):
-        # A colon announces a task's material, such as code, which is no prose either.
-        if length < MIN_SHARED or split[order[run.start]][length - 1].endswith(":"):
+        if not _is_request(split[order[run.start]][:length], odd[run.start][:length]):
             continue
         if sum(_is_suffix(odd[place], length) for place in run) >= len(run) // 2:
             yield from pairwise(order[run.start : run.stop])
@@ -39,7 +38,7 @@ def _runs(ordered: list[tuple[str, ...]]) -> Iterator[tuple[int, range]]:
     """Each beginning that several prompts share and then part from: its length in words, and their places."""
     unfinished = [(0, 0)]  # length, first place
     for place, (one, other) in enumerate(pairwise([*ordered, ()])):
-        shared, first = len(commonprefix([one, other])), place
+        shared, first = _shared(one, other), place
         while unfinished[-1][0] > shared:
             length, first = unfinished.pop()
             yield length, range(first, place + 1)
@@ -47,8 +46,18 @@ def _runs(ordered: list[tuple[str, ...]]) -> Iterator[tuple[int, range]]:
             unfinished.append((shared, first))
 
 
+def _shared(one: tuple[str, ...], other: tuple[str, ...]) -> int:
+    return sum(takewhile(bool, map(operator.eq, one, other)))
+
+
 def _is_odd(word: str) -> bool:
     return not _PLAIN.fullmatch(word) or bool(_GLUED.search(word))
+
+
+def _is_request(words: tuple[str, ...], odd: bytes) -> bool:
+    """Code is no prose either: it follows a colon, or fills the shared beginning too."""
+    announces = any(word.endswith(":") and not _is_odd(word) for word in words[-MIN_SHARED:])
+    return len(words) >= MIN_SHARED and not announces and odd.count(1) <= MIN_ODD_SHARE * len(odd)
 
 
 def _is_suffix(odd: bytes, start: int) -> bool:
