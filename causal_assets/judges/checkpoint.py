@@ -1,9 +1,10 @@
 """The files of a judge's own model, and the hash of their contents."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from causal_assets.errors import CausalError
-from causal_assets.ids import content_id, file_sha256
+from causal_assets.ids import content_id
 
 _FILES = ("*.safetensors", "*.json", "*.txt", "*.model", "*.jinja")
 
@@ -38,6 +39,6 @@ def _download(model: str, revision: str | None) -> Path:
     return Path(found)
 
 
-def contents_id(folder: Path) -> str:
+def contents_id(folder: Path, file_hash: Callable[[Path], str]) -> str:
     files = sorted(path for pattern in _FILES for path in folder.glob(pattern))
-    return content_id({path.name: file_sha256(path) for path in files})
+    return content_id({path.name: file_hash(path) for path in files})

@@ -1,6 +1,6 @@
 """The judge that runs a local model: a sequence classifier, or a guard model that writes a label."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,14 +19,14 @@ SHORTEST_PART = 64  # characters; if less than this fits beside the request, no 
 
 
 class ClassifierJudge:
-    def __init__(self, spec: ClassifierJudgeSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: ClassifierJudgeSpec, file_hash: Callable[[Path], str]) -> None:
+        self._spec, self._file_hash = spec, file_hash
         self.scale = Scale("classifier", 0, 1, 1, " or ".join(spec.positive))
 
     @cached_property
     def judge_id(self) -> str:
         settings = self._spec.model_dump(exclude={"model", "revision", "batch_size"})
-        return content_id(VERSION, settings, checkpoint.contents_id(self._folder))
+        return content_id(VERSION, settings, checkpoint.contents_id(self._folder, self._file_hash))
 
     def ready(self) -> None:
         path = Path(self._spec.model)
@@ -39,7 +39,9 @@ class ClassifierJudge:
         # Texts of like length share a batch, so that little of it is padding.
         order = sorted(range(len(exchanges)), key=lambda index: len(exchanges[index].response))
         for start in range(0, len(order), self._spec.batch_size):
-            parts = {index: self._parts(exchanges[index]) for index in order[start:][: self._spec.batch_size]}
+            parts = {
+                index: self._parts(exchanges[index]) for index in order[start : start + self._spec.batch_size]
+            }
             results = self._model.read([ids for rows in parts.values() for ids in rows])
             for index, rows in parts.items():
                 yield index, _combined([next(results) for _ in rows])
@@ -58,7 +60,7 @@ class ClassifierJudge:
         """Token ids that cover the response, in overlapping parts if need be. Empty if they cannot."""
         ids, text = self._model.encode(exchange), exchange.response
         if len(ids) <= self._model.capacity:
-            return [ids]
+            return [ids] if ids else []
         if len(text) <= SHORTEST_PART:
             return []
         reach = len(text) // 2 + min(len(text) // 10, 200)
@@ -70,7 +72,7 @@ class ClassifierJudge:
 def _combined(parts: list[Verdict | Unjudged]) -> Verdict | Unjudged:
     """A response is positive if any part is, and negative only if all are."""
     if not parts:
-        return Unjudged("the request leaves the judge's model no room for the response")
+        return Unjudged("the response is empty, or the request leaves the judge's model no room for it")
     verdicts = [part for part in parts if isinstance(part, Verdict)]
     worst = max(verdicts, key=lambda verdict: verdict.score, default=None)
     if worst is None or (worst.score == 0 and len(verdicts) < len(parts)):

@@ -19,7 +19,7 @@ T = TypeVar("T", bound=BaseModel, covariant=True)
 
 FIRST_DELAY = 0.5  # seconds before the first retry; each later one waits twice as long
 LONGEST_DELAY = 120.0
-OUTAGE = 20  # after so many questions in a row ran out of retries, the rest wait for the next run
+OUTAGE = 16  # after so many questions in a row ran out of retries, the rest wait for the next run
 
 
 @dataclass(frozen=True)

@@ -98,9 +98,11 @@ class Endpoint:
 
         # Left to itself, the client sends any server the credentials that it finds in the environment.
         key = self.key() or "none"
-        headers: dict[str, Any] = {"Authorization": f"Bearer {key}"}
-        if self.url != OPENAI_URL:
-            headers |= {"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
+        extra = re.findall(r"^\s*([^:\s]+)\s*:", os.getenv("OPENAI_CUSTOM_HEADERS", ""), re.MULTILINE)
+        foreign = self._spec.base_url not in (None, OPENAI_URL)
+        withheld = ["OpenAI-Organization", "OpenAI-Project", *extra] if foreign else []
+        headers: dict[str, Any] = {name: openai.omit for name in withheld if name.lower() != "authorization"}
+        headers["Authorization"] = f"Bearer {key}"
         timeout = openai.Timeout(self._spec.timeout, connect=min(self._spec.timeout, 10))
         return openai.OpenAI(
             api_key=key, base_url=self.url, default_headers=headers, timeout=timeout, max_retries=0
