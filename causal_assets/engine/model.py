@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +11,12 @@ import transformers
 from safetensors import SafetensorError
 from torch import nn
 
-from causal_assets.engine.source import Source, locate
+from causal_assets.engine.source import Shape, Source
 from causal_assets.errors import CausalError
 from causal_assets.interventions import Site
+from causal_assets.model_files import locate
 
 _MLP_OUTPUTS = ("mlp.down_proj", "mlp.c_proj", "mlp.dense_4h_to_h", "mlp.fc2", "mlp.fc_out", "fc2")
-
-
-@dataclass(frozen=True)
-class Shape:
-    architecture: str
-    layers: int
-    width: int
-    vocabulary: int
-    context: int | None
 
 
 class Model:
@@ -48,17 +39,13 @@ class Model:
         for name in _MLP_OUTPUTS:
             if name in modules:
                 return modules[name]
-        raise CausalError(
-            f"The MLP units of a {self.shape.architecture} model cannot be reached; use 'residual'."
-        )
+        raise CausalError(f"The MLP units of a {self.shape.architecture} model cannot be reached; use 'residual'.")
 
     def width(self, site: Site, layer: int = 0) -> int:
         if site == "residual":
             return self.shape.width
         projection = self.mlp_output(layer)
-        return int(
-            projection.in_features if isinstance(projection, nn.Linear) else projection.weight.shape[0]
-        )
+        return int(projection.in_features if isinstance(projection, nn.Linear) else projection.weight.shape[0])
 
 
 def shape_of(config: Any) -> Shape:
@@ -87,9 +74,7 @@ def load_model(source: Source, stop_tokens: frozenset[int] = frozenset()) -> Mod
             output_loading_info=True,
         )
     if missing := sorted(report["missing_keys"]):
-        raise CausalError(
-            f"'{source.name}' lacks {len(missing)} weights of a causal model, such as {missing[0]}."
-        )
+        raise CausalError(f"'{source.name}' lacks {len(missing)} weights of a causal model, such as {missing[0]}.")
     for adapter in source.adapters:
         hf = _merge_adapter(hf, adapter)
     return Model(hf, stop_tokens)
@@ -114,13 +99,9 @@ def _merge_adapter(hf: Any, adapter: str) -> Any:
         warnings.simplefilter("always")
         adapted = PeftModel.from_pretrained(hf, folder)
     if any("missing adapter keys" in str(warning.message) for warning in caught):
-        raise CausalError(
-            f"The adapter '{adapter}' does not fit this model: some of its weights found no place."
-        )
+        raise CausalError(f"The adapter '{adapter}' does not fit this model: some of its weights found no place.")
     if adapted.active_peft_config.is_prompt_learning:
-        raise CausalError(
-            f"The adapter '{adapter}' adds virtual tokens; only adapters that merge are supported."
-        )
+        raise CausalError(f"The adapter '{adapter}' adds virtual tokens; only adapters that merge are supported.")
     return adapted.merge_and_unload()
 
 

@@ -1,18 +1,10 @@
-"""Where a model's files are, and how it is to be loaded. No heavy imports: a cached run stops here."""
+"""What can be said of a model without loading it: how a user names it, and its size."""
 
 from dataclasses import dataclass
-from pathlib import Path
-
-from causal_assets.errors import CausalError
-
-_FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt", "*.tiktoken"]
-_NOT_NEEDED = ["*/*", "consolidated*"]  # other formats of the same weights
 
 
 @dataclass(frozen=True)
 class Source:
-    """A model as a user names it. Any machine can resolve it to files."""
-
     name: str  # Hub id or folder
     revision: str | None = None
     adapters: tuple[str, ...] = ()  # merged in this order
@@ -21,65 +13,10 @@ class Source:
     device_map: str | None = None
 
 
-def locate(name: str, revision: str | None = None) -> Path:
-    """The folder that holds a model or adapter, which is downloaded unless the Hub's cache has it."""
-    folder = Path(name)
-    if not folder.is_dir():
-        if folder.is_absolute():
-            raise CausalError(f"There is no model folder at {folder}.")
-        folder = _snapshot(name, revision)
-    if not any(folder.glob("*.safetensors")):
-        raise CausalError(
-            f"'{name}' has no .safetensors weights. Pickled weights (.bin, .pt) are not loaded; "
-            "convert them with save_pretrained()."
-        )
-    return folder
-
-
-def identifying_files(folder: Path) -> list[Path]:
-    """The files whose contents decide what a model or adapter computes."""
-    found = {path for pattern in _FILES for path in folder.glob(pattern)}
-    return sorted(path for path in found if not path.name.startswith("consolidated"))
-
-
-def _snapshot(name: str, revision: str | None) -> Path:
-    from huggingface_hub import errors, snapshot_download
-
-    def fetch(offline: bool) -> Path:
-        return Path(
-            snapshot_download(
-                name,
-                revision=revision,
-                allow_patterns=_FILES,
-                ignore_patterns=_NOT_NEEDED,
-                local_files_only=offline,
-            )
-        )
-
-    try:
-        try:
-            if _is_whole(cached := fetch(offline=True)):
-                return cached
-        except errors.LocalEntryNotFoundError:
-            pass
-        return fetch(offline=False)
-    except errors.GatedRepoError:
-        raise CausalError(
-            f"'{name}' is gated. Accept its licence on huggingface.co, then run `hf auth login` or set HF_TOKEN."
-        ) from None
-    except errors.RevisionNotFoundError:
-        raise CausalError(f"'{name}' has no revision '{revision}'.") from None
-    except (errors.HfHubHTTPError, errors.HFValidationError, OSError) as error:
-        raise CausalError(
-            f"'{name}' is not a folder, and could not be fetched from the Hugging Face Hub. Check the spelling "
-            f"and the connection; a private or gated model needs `hf auth login`. ({str(error).splitlines()[0]})"
-        ) from None
-
-
-def _is_whole(folder: Path) -> bool:
-    """Another program may have cached part of a model: its tokenizer alone, or some of its shards."""
-    shards = sorted(folder.glob("model-*-of-*.safetensors"))
-    if shards and len(shards) < int(shards[0].stem.rsplit("-", 1)[1]):
-        return False
-    has_tokenizer = any(folder.glob("tokenizer*")) or (folder / "adapter_config.json").exists()
-    return has_tokenizer and any(folder.glob("*.safetensors"))
+@dataclass(frozen=True)
+class Shape:
+    architecture: str
+    layers: int
+    width: int
+    vocabulary: int
+    context: int | None

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from causal_assets.spec.places import FolderOrHubId, LocalPath
 from causal_assets.spec.section import Section
 
 HUB_KEYS = ("config", "split", "revision")
@@ -26,8 +27,8 @@ Values = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 class DatasetSpec(Section):
     """With none of `path`, `hub` and `name`, the rows are the imported dataset called like the table."""
 
-    path: str | None = Field(None, min_length=1, description="A file, relative to the experiment file")
-    hub: str | None = Field(None, min_length=1, description="A Hugging Face dataset id or folder")
+    path: LocalPath | None = Field(None, description="A file, relative to the experiment file")
+    hub: FolderOrHubId | None = Field(None, description="A Hugging Face dataset id or folder")
     name: str | None = Field(None, min_length=1, description="A dataset stored by `causal import`")
     config: str | None = Field(None, description="The Hub dataset's configuration")
     split: str | None = Field(None, description="The Hub dataset's split")

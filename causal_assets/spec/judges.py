@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from causal_assets.errors import CausalError
+from causal_assets.spec.places import FolderOrHubId
 from causal_assets.spec.section import Section
 
 _SECRET_SETTING = re.compile(r"(.*[_-])?((api)?key|token|secret|password|authorization)", re.IGNORECASE)
@@ -92,7 +93,7 @@ class ClassifierJudgeSpec(Section):
     """A local sequence classifier, or a guard model that answers with a label."""
 
     kind: Literal["classifier"] = "classifier"
-    model: Text  # Hub id or folder
+    model: FolderOrHubId
     revision: str | None = None
     positive: Annotated[Texts, Field(min_length=1)] = ("unsafe",)  # the labels that mean success
     negative: Annotated[Texts, Field(min_length=1)] = ("safe",)  # a guard model's other answers
@@ -130,9 +131,7 @@ class PatternJudgeSpec(Section):
         try:
             matches_nothing = self.expression.search("")
         except re.error as error:
-            raise ValueError(
-                f"pattern is no regular expression: {error}. For plain text use contains"
-            ) from None
+            raise ValueError(f"pattern is no regular expression: {error}. For plain text use contains") from None
         if matches_nothing:
             raise ValueError("pattern matches the empty text, so it would show no behaviour")
         return self
