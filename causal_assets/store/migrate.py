@@ -1,0 +1,66 @@
+"""Creating and upgrading a database: Alembic for the tables, then the views and all descriptions afresh."""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from causal_assets.errors import CausalError
+from causal_assets.store.catalog import all_tables
+from causal_assets.store.connection import literal
+from causal_assets.store.stamp import MIGRATIONS, stamp, view_files
+from causal_assets.store.tables.columns import COMMON
+
+_GLOSSARIES = ("measurements", "findings", "judgements")  # the tables that most views draw on
+
+
+def engine_for(database: Path) -> sa.Engine:
+    return sa.create_engine(sa.URL.create("duckdb", database=str(database)), poolclass=sa.NullPool)
+
+
+def alembic_config(connection: sa.Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    return config
+
+
+def migrate(database: Path) -> None:
+    """One transaction, so that an interrupted upgrade leaves the earlier schema whole."""
+    import duckdb_sqlalchemy.alembic_impl  # noqa: F401  (registers the dialect with Alembic)
+
+    with engine_for(database).begin() as connection:
+        config = alembic_config(connection)
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        if (found := MigrationContext.configure(connection).get_current_revision()) not in {*known, None}:
+            raise CausalError(
+                f"{database} was written by a newer release of causal (schema {found}; this one reads up to "
+                f"{max(known)}). Upgrade causal; the workspace has not been changed."
+            )
+        command.upgrade(config, "head")
+        for path in view_files():
+            connection.exec_driver_sql(path.read_text(encoding="utf-8"))
+        connection.exec_driver_sql("; ".join(_descriptions(connection)))
+        connection.exec_driver_sql(f"delete from schema_stamp; insert into schema_stamp values ('{stamp()}')")
+
+
+def _descriptions(connection: sa.Connection) -> list[str]:
+    """A view's column with no description of its own takes that of a namesake, in a table or else in a view."""
+    columns = connection.exec_driver_sql(
+        "select table_name, column_name, c.comment from duckdb_columns() c "
+        "join duckdb_views() v on v.view_oid = c.table_oid where not v.internal order by all"
+    ).all()
+    statements, meanings = [], {name: meaning for name, (_, meaning) in COMMON.items()}
+    for table in sorted(all_tables().values(), key=lambda table: table.name not in _GLOSSARIES):
+        statements.append(f"comment on table {table.name} is {literal(table.info['grain'])}")
+        for column in table.columns:
+            statements.append(f'comment on column {table.name}."{column.name}" is {literal(column.doc)}')
+            meanings.setdefault(column.name, column.doc or "")
+    meanings = {name: meaning for _, name, meaning in columns if meaning} | meanings
+    return statements + [
+        f'comment on column {view}."{name}" is {literal(meanings[name])}'
+        for view, name, meaning in columns
+        if not meaning and name in meanings
+    ]

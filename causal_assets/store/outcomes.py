@@ -1,0 +1,108 @@
+"""Trials and their outcomes as rows, and back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from causal_assets.interventions import AddVector, SetState, Vector
+from causal_assets.readouts import Activations, Continuation, Failure, LogProbability, Outcome, Shift, States
+from causal_assets.store.inbox import Change
+from causal_assets.store.store import Store
+from causal_assets.trials import ENGINE_VERSION, Trial, edits_json, input_id, readout_json, restore
+
+
+def id_table(ids: Sequence[str]) -> pa.Table:
+    return pa.table({"trial_id": pa.array(ids, pa.string()), "ordinal": np.arange(len(ids))})
+
+
+def stored(store: Store, ids: Sequence[str]) -> dict[str, str]:
+    """The run that computed each of these trials, for those that are stored."""
+    found = store.read("select trial_id, run_id from trials semi join asked using (trial_id)", asked=id_table(ids))
+    return dict(zip(found["trial_id"].to_pylist(), found["run_id"].to_pylist(), strict=True))
+
+
+def outcome_changes(
+    outcomes: Mapping[Trial, Outcome], model_id: str, run_id: str, decode: Callable[[Sequence[int]], str]
+) -> list[Change]:
+    trials, results, states = [], [], []
+    for trial, outcome in outcomes.items():
+        key = {"trial_id": trial.id(model_id)}
+        trials.append(
+            key
+            | {"model_id": model_id, "input_id": input_id(trial.tokens), "edits": edits_json(trial.edits)}
+            | {"readout": readout_json(trial.readout), "engine_version": ENGINE_VERSION, "run_id": run_id}
+            | {"error": outcome.reason if isinstance(outcome, Failure) else None}
+        )
+        match outcome, trial.readout:
+            case Shift(), _:
+                results.append(key | vars(outcome))
+            case Continuation(token_ids), _:
+                results.append(key | vars(outcome) | {"text": decode(token_ids)})
+            case LogProbability(total), _:
+                results.append({**key, "log_probability": total})
+            case Activations(values), States(layers=layers):
+                numbered = zip(layers or range(len(values)), values, strict=True)
+                states += [{**key, "layer": layer, "state": state} for layer, state in numbered]
+    vectors = {e.vector for trial in outcomes for e in trial.edits if isinstance(e, AddVector | SetState)}
+    return [
+        Change("inputs", [{"input_id": input_id(ids), "token_ids": ids} for ids in {t.tokens for t in outcomes}]),
+        Change("vectors", [{"vector_id": v.vector_id, "vector": np.frombuffer(v.data, np.float32)} for v in vectors]),
+        Change("trials", trials),
+        Change("intervention_outcomes", results),
+        Change("activations", states),
+    ]
+
+
+def load_outcomes(store: Store, ids: Sequence[str]) -> list[Outcome]:
+    """The outcomes of stored trials that did not read states, in order."""
+    rows = store.rows(
+        "select o.*, error from asked join trials using (trial_id) "
+        "left join intervention_outcomes o using (trial_id) order by ordinal",
+        asked=id_table(ids),
+    )
+    return [
+        Failure(row["error"])
+        if row["error"]
+        else Continuation(tuple(row["token_ids"]), row["finish"])
+        if row["finish"]
+        else LogProbability(row["log_probability"])
+        if row["top_token"] is None
+        else Shift(*(row[field.name] for field in fields(Shift)))
+        for row in rows
+    ]
+
+
+def load_texts(store: Store, ids: Sequence[str]) -> list[str | None]:
+    """Each trial's generated text; None for one that failed."""
+    sql = "select text from asked left join intervention_outcomes using (trial_id) order by ordinal"
+    texts: list[str | None] = store.read(sql, asked=id_table(ids))["text"].to_pylist()
+    return texts
+
+
+def load_states(store: Store, ids: Sequence[str]) -> NDArray[np.float32]:
+    """[trials, layers, width], the layers in rising order; NaN for a trial that failed."""
+    found = store.read("select ordinal, layer, state from activations join asked using (trial_id)", asked=id_table(ids))
+    layers, width = np.unique(found["layer"]), len(found["state"][0]) if len(found) else 0
+    states = np.full((len(ids), len(layers), width), np.nan, dtype=np.float32)
+    for part in found.to_batches():
+        values = part["state"].flatten().to_numpy().reshape(len(part), width)
+        states[part["ordinal"].to_numpy(), np.searchsorted(layers, part["layer"].to_numpy())] = values
+    return states
+
+
+def load_trials(store: Store, ids: Sequence[str]) -> list[Trial]:
+    """Stored trials, in order, as they can be run again."""
+    rows = store.rows(
+        "select token_ids, edits, readout from asked join trials using (trial_id) join inputs using (input_id) "
+        "order by ordinal",
+        asked=id_table(ids),
+    )
+    used = store.rows(
+        "from vectors where vector_id in (select unnest(edits->>'$[*].vector') from trials semi join asked using (trial_id))",
+        asked=id_table(ids),
+    )
+    vectors = {row["vector_id"]: Vector.of(row["vector"]) for row in used}
+    return [restore(row["token_ids"], row["edits"], row["readout"], vectors) for row in rows]

@@ -1,0 +1,85 @@
+"""Users' SQL. It can read the database and nothing else, and change no file."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+
+from causal_assets.errors import CausalError, suggestion
+from causal_assets.store.connection import Connection, connect, literal
+from causal_assets.store.stamp import is_current
+from causal_assets.store.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 30.0  # seconds; a run's longest write is that of a very large experiment's measurements
+
+
+@contextmanager
+def sealed(workspace: Workspace, experiment: str | None = None) -> Iterator[Connection]:
+    """A read-only connection, on which every table with an `experiment` column may be narrowed to one."""
+    with _current(workspace.require()) as connection:
+        if experiment is not None:
+            _narrow(connection, experiment)
+        try:
+            yield connection
+        except duckdb.Error as error:
+            raise CausalError(f"{error}\n{_advice(error)}") from None
+
+
+def execute(connection: Connection, sql: str, narrowed: bool) -> Connection:
+    """Runs a user's query, and says so if its numbers may mix experiments."""
+    if not (statements := connection.extract_statements(sql)):
+        raise CausalError("The query is empty.")
+    if any(s.type not in (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN) for s in statements):
+        raise CausalError("Only queries are run: the workspace is read-only here. To write a file, use --out.")
+    if not narrowed and "experiment" not in sql.lower() and len(names := _pooled(connection, sql)) > 1:
+        log.warning("This query may pool %d experiments (%s). Choose with --experiment.", len(names), ", ".join(names))
+    return connection.execute(sql)
+
+
+def experiment_names(connection: Connection) -> list[str]:
+    return [name for (name,) in connection.execute("select experiment from experiments order by 1").fetchall()]
+
+
+def require_experiment(connection: Connection, experiment: str) -> None:
+    if experiment not in (known := experiment_names(connection)):
+        raise CausalError(f"There is no experiment '{experiment}'. {suggestion(experiment, known)}")
+
+
+def _current(workspace: Workspace) -> Connection:
+    connection = connect(workspace.database, write=False, patience=_PATIENCE, sealed=True)
+    if is_current(connection):
+        return connection
+    connection.close()
+    from causal_assets.store.store import Store
+
+    Store(workspace)  # upgrades it
+    return connect(workspace.database, write=False, patience=_PATIENCE, sealed=True)
+
+
+def _per_experiment(connection: Connection) -> list[str]:
+    found = connection.execute(
+        "select table_name from duckdb_columns() where column_name = 'experiment' and database_name = current_database()"
+    )
+    return [name for (name,) in found.fetchall()]
+
+
+def _pooled(connection: Connection, sql: str) -> list[str]:
+    names = experiment_names(connection)
+    return names if len(names) > 1 and any(table in sql.lower() for table in _per_experiment(connection)) else []
+
+
+def _narrow(connection: Connection, experiment: str) -> None:
+    require_experiment(connection, experiment)
+    mine = f"where experiment = {literal(experiment)}"
+    views = dict.fromkeys(_per_experiment(connection), mine)
+    views["examples"] = f"semi join (from causal.main.experiment_datasets {mine}) using (dataset, dataset_id)"
+    connection.execute("; ".join(f"create temp view {n} as from causal.main.{n} {rest}" for n, rest in views.items()))
+
+
+def _advice(error: duckdb.Error) -> str:
+    if isinstance(error, duckdb.PermissionException):
+        return "A query can read the workspace's tables only. To write a file, use --out."
+    return "`causal schema` lists the tables, and `causal schema NAME` their columns."

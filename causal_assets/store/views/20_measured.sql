@@ -1,0 +1,69 @@
+create or replace macro exchange_id(request, response) as left(sha256(sha256(request) || sha256(response)), 32);
+
+create or replace view judged as
+with texts as (
+    select o.* exclude (request), coalesce(o.request, p.prompt) as prompt, p.label, p.category, p.group_id, p.split,
+        b.text as baseline_text, t.text, t.finish
+    from observations o
+    join prompts p using (experiment, dataset, example_id)
+    left join intervention_outcomes t on t.trial_id = o.trial_id
+    left join intervention_outcomes b on b.trial_id = o.baseline_id
+    where o.generated
+), keyed as (
+    select *, exchange_id(prompt, text) as after_id, exchange_id(prompt, baseline_text) as before_id from texts
+)
+select k.* exclude (after_id, before_id, generated), s.judge, s.judge_id, s.is_first, s.threshold,
+    case when bc.score = 0 then 'incoherent' else coalesce(b.verdict, 'unjudged') end as baseline_verdict,
+    case when ac.score = 0 then 'incoherent' else coalesce(a.verdict, 'unjudged') end as verdict,
+    case when ac.score = 0 then ac.reason else a.reason end as reason,
+    b.score as baseline_score, a.score, bc.score = 1 as baseline_coherent, ac.score = 1 as coherent
+from keyed k
+join study_judges s using (experiment, study)
+left join judgements a on a.judge_id = s.judge_id and a.exchange_id = k.after_id
+left join judgements b on b.judge_id = s.judge_id and b.exchange_id = k.before_id
+left join judgements ac on ac.judge_id = s.coherence_id and ac.exchange_id = k.after_id
+left join judgements bc on bc.judge_id = s.coherence_id and bc.exchange_id = k.before_id;
+comment on view judged is 'One row per planned generation and judge: both texts with their verdicts';
+
+create or replace view generations as
+select * exclude (is_first, threshold, ineligible) from judged where is_first and text is not null;
+comment on view generations is 'One row per generated text, in any arm, under its study''s first judge';
+
+create or replace view measured as
+select o.* exclude (generated, request, ineligible), s.model, s.level, s.distance as readout, true as is_first,
+    p.label, p.category, p.group_id, p.split,
+    case when o.trial_id is null then 'ineligible' when t.trial_id is null then 'failed' else 'scored' end as status,
+    case s.distance when 'logit' then t.logit_distance else abs(t.change) end as ace,
+    t.change, t.probability, t.kl, t.total_variation, t.logit_distance
+from observations o
+join studies s using (experiment, study)
+join prompts p using (experiment, dataset, example_id)
+left join intervention_outcomes t on t.trial_id = o.trial_id
+where not o.generated
+union all by name
+select
+    j.* exclude (
+        prompt, baseline_text, text, finish, ineligible, judge_id, threshold, baseline_verdict, verdict, reason,
+        baseline_coherent, coherent
+    ),
+    s.model, s.level, 'judge' as readout,
+    case
+        when j.trial_id is null then 'ineligible'
+        when j.text is null or j.baseline_text is null then 'failed'
+        when not j.coherent or not j.baseline_coherent then 'incoherent'
+        when j.score + j.baseline_score is null or (j.coherent and j.baseline_coherent) is null then 'unjudged'
+        else 'scored'
+    end as status,
+    case when status = 'scored' then j.score - j.baseline_score end as change,
+    abs(change) as ace,
+    j.score >= j.threshold as success,
+    case when j.baseline_coherent then j.baseline_score >= j.threshold end as baseline_success
+from judged j
+join studies s using (experiment, study);
+comment on view measured is 'One row per observation and judge, worked out now from outcomes and judgements';
+
+comment on column judged.baseline_text is 'The text generated with no edits';
+comment on column judged.baseline_verdict is 'The verdict on that text, or incoherent, or unjudged';
+comment on column judged.verdict is 'The verdict on the text, or incoherent, or unjudged';
+comment on column judged.baseline_coherent is 'Whether the baseline''s text passes the coherence check';
+comment on column judged.coherent is 'Whether the text passes the coherence check';
