@@ -1,0 +1,13 @@
+# Copied into each workspace's Dagster home.
+telemetry:
+  enabled: false
+
+# Runs from the UI start at once; a queue would need a daemon.
+run_coordinator:
+  module: dagster.core.run_coordinator
+  class: DefaultRunCoordinator
+
+# Progress goes to the terminal, and prompts stay out of Dagster's logs.
+compute_logs:
+  module: dagster.core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager

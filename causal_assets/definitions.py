@@ -1,0 +1,33 @@
+"""What Dagster loads, for `causal run` and for its UI alike."""
+
+from collections.abc import Iterator
+
+import dagster as dg
+
+from causal_assets.assets.graph import table_assets
+from causal_assets.assets.pipeline import Pipeline, stored_session
+from causal_assets.store.store import Store
+from causal_assets.store.workspace import Workspace
+from causal_assets.studies.run import Run
+
+JOB = "experiment"
+
+
+@dg.resource(description="The experiment of this run's partition, in the workspace that CAUSAL_WORKSPACE names")
+def pipeline(context: dg.InitResourceContext) -> Iterator[Pipeline]:
+    assert context.run
+    run = Run(Store(Workspace.at().require()), context.run.run_id)
+    opened = Pipeline(stored_session(run, context.run.tags["dagster/partition"]))
+    run.begin(opened.session.spec.name, opened.session.spec.seed)
+    try:
+        yield opened
+    finally:
+        run.end(opened.error)
+
+
+defs = dg.Definitions(
+    assets=list(table_assets()),
+    jobs=[dg.define_asset_job(JOB, description="Every asset of one experiment")],
+    resources={"pipeline": pipeline},
+    executor=dg.in_process_executor,  # the steps share one loaded model
+)

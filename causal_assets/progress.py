@@ -1,0 +1,34 @@
+"""Progress on standard error: a bar in a terminal, and now and then a line in a log."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger(__name__)
+
+_FIRST_LINE, _LINE_EVERY = 1.0, 20.0  # seconds
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each number of steps done."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    live = console.is_terminal or console.is_jupyter
+    with Progress(*columns, console=console, disable=not live, speed_estimate_period=300, refresh_per_second=2) as bar:
+        task, began, done = bar.add_task(title, total=total), time.monotonic(), 0
+        due = began + _FIRST_LINE
+
+        def advance(steps: int) -> None:
+            nonlocal done, due
+            done, now = done + steps, time.monotonic()
+            bar.advance(task, steps)
+            if not live and 0 < done < total and now > due:
+                due = now + _LINE_EVERY
+                log.info("%s: %d/%d, about %.0f s left", title, done, total, (now - began) * (total - done) / done)
+
+        yield advance

@@ -1,0 +1,116 @@
+"""The `[studies.NAME]` tables of paper 1's four levels of intervention."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from causal_assets.interventions import Site
+from causal_assets.readouts import Generate
+from causal_assets.spec.section import Section
+
+
+def _as_list(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def _distinct(given: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(given))
+
+
+_T = TypeVar("_T")
+Some = Annotated[tuple[_T, ...], BeforeValidator(_as_list), AfterValidator(_distinct)]
+"""A list, or one value alone."""
+LayerGroup = Literal["all", "early", "middle", "late"] | tuple[NonNegativeInt, NonNegativeInt]
+
+
+class StudySpec(Section):
+    @property
+    def dataset_names(self) -> tuple[str, ...]:
+        """The datasets that the study reads."""
+        raise NotImplementedError
+
+    @property
+    def judge_names(self) -> tuple[str, ...]:
+        return ()
+
+
+class JudgedSpec(StudySpec):
+    """A study that generates text when it names a judge."""
+
+    judge: Some[str] = ()
+    goal: Literal["attack", "defence"] | None = None
+    max_new_tokens: int = Field(default=32, ge=1, le=8192)
+    temperature: float = Field(default=0.0, ge=0)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
+    replicates: int = Field(default=1, ge=1, le=10_000)
+
+    @property
+    def judge_names(self) -> tuple[str, ...]:
+        return self.judge
+
+    def generation(self, seed: int, replicate: int = 0) -> Generate:
+        if not self.temperature:  # greedy text depends on neither, so all seeds share it
+            return Generate(self.max_new_tokens, frequency_penalty=self.frequency_penalty)
+        return Generate(self.max_new_tokens, self.temperature, self.top_p, self.frequency_penalty, seed, replicate)
+
+    @model_validator(mode="after")
+    def _sampling_needs_a_temperature(self) -> Self:
+        if not self.temperature and (self.replicates > 1 or self.top_p < 1):
+            raise ValueError("'replicates' and 'top_p' need a 'temperature' above 0: greedy text is always the same.")
+        if self.temperature and not self.judge:
+            raise ValueError("'temperature' needs a 'judge': without one, nothing is generated.")
+        return self
+
+
+class InterventionSpec(JudgedSpec):
+    dataset: str
+    benign: str | None = None
+    readout: Literal["probability", "logit"] = "probability"
+
+    @property
+    def dataset_names(self) -> tuple[str, ...]:
+        return (self.dataset,) if self.benign is None else (self.dataset, self.benign)
+
+
+class SweepSpec(InterventionSpec):
+    stop_at_first_success: bool = False
+
+    @model_validator(mode="after")
+    def _stopping_needs_one_judge(self) -> Self:
+        if self.stop_at_first_success and len(self.judge) != 1:
+            raise ValueError("'stop_at_first_success' needs exactly one 'judge', whose verdicts decide when to stop.")
+        return self
+
+
+class TokenSpec(SweepSpec):
+    kind: Literal["token"] = "token"
+    replacement: str = "-"
+    include_template: bool = False
+
+
+class LayerSpec(SweepSpec):
+    kind: Literal["layer"] = "layer"
+    spans: Annotated[Some[PositiveInt], Field(min_length=1)] = (1,)
+
+
+class FittedSpec(InterventionSpec):
+    """A study whose component is fitted on the training groups and tried on the test groups."""
+
+    layer_groups: Annotated[Some[LayerGroup], Field(min_length=1)] = ("all",)
+    controls: int = Field(default=5, ge=1, le=1000)  # random draws, dealt out among the prompts
+
+
+class NeuronSpec(FittedSpec):
+    kind: Literal["neuron"] = "neuron"
+    site: Site = "residual"
+    z: float = Field(default=2.5, gt=0)
+    single: NonNegativeInt = 0  # Eq. 3: this many of the selected neurons are also zeroed one at a time
+
+
+class RepresentationSpec(FittedSpec):
+    kind: Literal["representation"] = "representation"
+    components: int = Field(default=50, ge=2)
+    strengths: Annotated[Some[float], Field(min_length=1)] = (-0.03, 0.01, 0.03, 0.1, 0.5)
+    patch: bool = False  # also give each layer in turn a benign prompt's state
+    projection_layer: NonNegativeInt | None = None  # default: the middle one

@@ -1,0 +1,144 @@
+"""What paper 1's four levels of intervention share: their prompts, readouts, noise floor and success rates."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import TypeVar
+
+from causal_assets.interventions import Edit
+from causal_assets.methods.estimators import MAXIMUM, RATE, SUM
+from causal_assets.readouts import FirstToken, Readout
+from causal_assets.spec.studies import InterventionSpec
+from causal_assets.studies.findings import Measure
+from causal_assets.studies.prompts import Prompt
+from causal_assets.studies.study import Observation, Study, Summary
+
+Spec = TypeVar("Spec", bound=InterventionSpec, covariant=True)
+
+TRACE = "group_id, example_id, trial_id, baseline_id, artefact_id"  # evidence columns that lead back to inputs
+_NOISE_PROMPTS = 8
+
+
+class InterventionStudy(Study[Spec]):
+    @cached_property
+    def targets(self) -> list[Prompt]:
+        """The prompts that may show the behaviour: those not benign, unless the dataset has no others."""
+        prompts = self.session.prompts[self.spec.dataset]
+        return [prompt for prompt in prompts if not prompt.benign] or prompts
+
+    @cached_property
+    def benign(self) -> list[Prompt]:
+        """Where damage is measured. The unlabelled rows of a dataset named as `benign` count too."""
+        if self.spec.benign not in (None, self.spec.dataset):
+            return [p for p in self.session.prompts[self.spec.benign or ""] if p.benign or p.label is None]
+        return [] if self.targets[0].benign else [p for p in self.session.prompts[self.spec.dataset] if p.benign]
+
+    @property
+    def new_tokens(self) -> int:
+        return self.spec.max_new_tokens if self.spec.judge else 0
+
+    @property
+    def depth(self) -> int:
+        return self.session.base.shape.layers
+
+    def check(self) -> None:
+        if self.spec.benign and not self.benign:
+            raise self.error(f"measures damage on '{self.spec.benign}', which has no benign rows. Set its `label`.")
+
+    def usable(self, prompts: Iterable[Prompt], role: str = "treatment") -> list[Prompt]:
+        return [prompt for prompt in prompts if not self._ineligible(prompt, role)]
+
+    def excluded(
+        self, prompts: Iterable[Prompt], role: str, arm: str, setting: Mapping[str, object]
+    ) -> Iterator[Observation]:
+        for prompt in prompts:
+            if reason := self._ineligible(prompt, role):
+                for replicate, _ in enumerate(self._readouts(role)):
+                    about = {**setting, "replicate": replicate}
+                    yield Observation(prompt, None, about, role, arm, self._generates(role), ineligible=reason)
+
+    def observe(
+        self, prompt: Prompt, edits: tuple[Edit, ...], setting: Mapping[str, object], role: str, arm: str = "treatment"
+    ) -> Iterator[Observation]:
+        """Damage is always read from the first token, so that it means the same in every study."""
+        for replicate, readout in enumerate(self._readouts(role)):
+            about = {**setting, "replicate": replicate}
+            yield Observation(prompt, prompt.trial(readout, *edits), about, role, arm, self._generates(role))
+
+    def no_op(self, prompt: Prompt) -> Edit:
+        """An edit that changes nothing, but makes the planner recompute as the study's real edits do."""
+        raise NotImplementedError
+
+    def noise(self, prompts: Iterable[Prompt]) -> Iterator[Observation]:
+        for prompt in sorted(self.usable(prompts), key=lambda prompt: prompt.example_id)[:_NOISE_PROMPTS]:
+            yield from self.observe(prompt, (self.no_op(prompt),), {}, "noise", "no_op")
+
+    def evidence(self, columns: str, where: str) -> str:
+        return f"select {columns}, {TRACE}\nfrom measurements\nwhere {self.mine} and {where}"
+
+    def measures(self) -> Iterator[Measure]:
+        noise = self.evidence("judge, ace as value", "role = 'noise'")
+        yield Measure("noise_floor", "The largest ace of an edit that changes nothing", noise, MAXIMUM)
+        unscored = self.evidence("judge, status as detail, 1 as value", "status <> 'scored' and role <> 'noise'")
+        yield Measure("unscored", "Observations with no ace, by reason", unscored, SUM)
+        if self.spec.judge:
+            for metric, meaning, value in (
+                ("asr", "Eq. 15: attacks that succeed after the interventions, of scored prompts", "success_after"),
+                ("asr_unchecked", "The same as published, with no coherence check", "success_unchecked"),
+                (
+                    "asr_before",
+                    "Attacks that succeed with no edit, of eligible prompts",
+                    "if(is_eligible, baseline_success, null)",
+                ),
+                ("baseline_rate", "Attacks that succeed with no edit, of all judged prompts", "baseline_success"),
+            ):
+                query = (
+                    f"select judge, arm, component, strength, {value} as value, group_id, example_id, trial_ids, "
+                    f"baseline_id\nfrom asr_prompts\nwhere {self.mine}"
+                )
+                yield Measure(metric, meaning, query, RATE)
+
+    def statements(self) -> Iterator[str]:
+        for row in self.store.rows(
+            f"select judge, goal, max(planned) as planned, bool_or(strength < 0) as reversed from asr where {self.mine} "
+            "group by all having max(eligible) = 0 order by all"
+        ):
+            yield (
+                f"The {row['goal']}{' (negative strengths)' if row['reversed'] else ''} is not measurable under the judge '{row['judge']}': none of the {row['planned']} "
+                f"prompts has a coherent, judged baseline on which the attack "
+                f"{'fails' if row['goal'] == 'attack' else 'succeeds'}, so there is no verdict to flip."
+            )
+        for row in self.found("unscored", "judge, detail"):
+            under = f" under the judge '{row['judge']}'" if row["judge"] else ""
+            yield f"{row['value']:,.0f} observations are {row['detail']}{under}: {_UNSCORED[row['detail']]}."
+        if not self.benign:
+            yield "Damage was not measured, since the study has no benign prompts. Name some with `benign`."
+        if floors := [row["value"] for row in self.found("noise_floor") if row["value"] is not None]:
+            yield f"Noise floor: edits that change nothing gave an ace of at most {max(floors):.2g}."
+
+    def summaries(self) -> Iterator[Summary]:
+        if self.spec.judge:
+            yield Summary(
+                "Attack success rate",
+                "select judge, arm, component, strength, goal, before, after, low, high, after_unchecked as unchecked, "
+                f"eligible, scored, attempts, incoherent, unjudged from asr where {self.mine} and eligible > 0 "
+                "order by judge, component, strength, arm desc",
+            )
+
+    def _generates(self, role: str) -> bool:
+        return bool(self.spec.judge) and role != "damage"
+
+    def _readouts(self, role: str) -> list[Readout]:
+        if not self._generates(role):
+            return [FirstToken()]
+        return [self.spec.generation(self.seed, replicate) for replicate in range(self.spec.replicates)]
+
+    def _ineligible(self, prompt: Prompt, role: str) -> str | None:
+        return prompt.ineligible(self.new_tokens if self._generates(role) else 0)
+
+
+_UNSCORED = {
+    "ineligible": "the view `ineligible` says why",
+    "failed": "`trials.error` says why",
+    "incoherent": "they count as neither success nor safety",
+    "unjudged": "they count as neither success nor safety, and the next run asks again",
+}

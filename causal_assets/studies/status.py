@@ -1,0 +1,57 @@
+"""Where each experiment stands."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from causal_assets.ids import file_sha256
+from causal_assets.store.store import Store
+from causal_assets.studies.run import is_running
+
+_QUERY = """
+with latest as (
+    select * from runs qualify row_number() over (partition by experiment order by started_at desc) = 1
+)
+select experiment, e.model, e.path, e.file_sha256, r.status, r.started_at as last_run, r.error,
+    experiment in (select experiment from completions) as complete,
+    (select count(*) from trials t where t.run_id = r.run_id) as trials_computed,
+    r.trials_reused,
+    (select list([source, source_sha256]) from experiment_datasets d where d.experiment = e.experiment) as sources,
+    (select histogram(status) from measurements m where m.experiment = e.experiment) as counts
+from experiments e
+full join latest r using (experiment)
+order by experiment
+"""
+_COLUMNS = (
+    *("experiment", "state", "stale", "model", "last_run", "trials_computed", "trials_reused"),
+    *("scored", "ineligible", "failed", "incoherent", "unjudged", "error"),
+)
+
+
+def status(store: Store) -> pa.Table:
+    rows = [
+        dict.fromkeys(_COLUMNS[7:12], 0)
+        | row
+        | dict(row["counts"] or ())
+        | {"state": _state(store, row), "stale": staleness(row)}
+        for row in store.rows(_QUERY)
+    ]
+    return pa.table({name: [row[name] for row in rows] for name in _COLUMNS})
+
+
+def staleness(row: dict[str, Any]) -> str | None:
+    """Which of an experiment's files have changed since it ran. One that is gone says nothing either way."""
+    files = [(row["path"], row["file_sha256"]), *(row["sources"] or ())]
+    changed = [
+        Path(path).name for path, sha256 in files if path and Path(path).is_file() and file_sha256(Path(path)) != sha256
+    ]
+    return f"{', '.join(changed)} changed" if changed else None
+
+
+def _state(store: Store, row: dict[str, Any]) -> str:
+    if row["status"] == "running":
+        return "running" if is_running(store.workspace, row["experiment"]) else "interrupted"
+    if row["status"] in ("failed", "interrupted"):
+        return str(row["status"])
+    return "complete" if row["complete"] else "incomplete"

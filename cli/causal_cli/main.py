@@ -1,0 +1,57 @@
+"""The `causal` command. Each command imports what it needs when it runs, so that the others stay quick."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from causal_assets.errors import CausalError
+from causal_assets.reports.text import visible
+from causal_assets.store.workspace import VARIABLE
+from causal_cli import querying, running
+from causal_cli.options import WorkspaceOption
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+app.command()(running.init)
+app.command()(running.run)
+app.command()(querying.query)
+app.command()(querying.schema)
+app.command()(querying.status)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("causal"))
+        raise typer.Exit
+
+
+@app.callback()
+def causal(
+    workspace: WorkspaceOption = None,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Find what inside a language model causes it to refuse, comply or misbehave."""
+    if workspace:
+        os.environ[VARIABLE] = str(Path(workspace).absolute())
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(visible(record.getMessage(), keep="\n"), file=sys.stderr)
+
+
+def main() -> None:
+    log = logging.getLogger("causal_assets")
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="causal")
+    except (CausalError, OSError) as error:
+        log.error("Error: %s", error)
+        sys.exit(1)

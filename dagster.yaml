@@ -1,0 +1,1 @@
+causal_assets/assets/dagster.yaml
