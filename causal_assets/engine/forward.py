@@ -1,5 +1,6 @@
 """One pass of a batch of trials through the network, computing each shared state once."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,9 @@ from causal_assets.trials import Trial
 
 _CPU_CHUNK_ROWS = 768  # a chunk's intermediate results stay in the processor's cache
 _GPU_CHUNK_ROWS = 4096
+# Positions in a tile, and the longest prompt that it serves. Taller tiles gather each key less often, and waste
+# more queries at their ends.
+_TILES = ((8, 96), (16, 384), (64, 1536), (256, math.inf))
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,7 @@ class Pass:
         self.edits = BatchEdits(trials, network.model)
         self.layout = layout = Layout(self.sequences, np.zeros(len(trials), dtype=np.int64))
         tokens = self.sequences.tokens[layout.trial, layout.position]
-        self.h = network.embed(
-            *torch.as_tensor(np.stack([tokens, layout.position]), device=network.model.device)
-        )
+        self.h = network.embed(*torch.as_tensor(np.stack([tokens, layout.position]), device=network.model.device))
         self.kv = self.units = torch.empty(0)
         self._angles = network.angles(layout.paths.shape[1])
         self._placed: dict[tuple[object, ...], list[_PlacedChunk]] = {}
@@ -62,9 +64,7 @@ class Pass:
         self.h = self.h.to(block.device)
         if inner or removed.any():
             self._divide(removed, inner.groups if inner else 0)
-        if active := int(
-            np.count_nonzero(~removed[self.layout.trial])
-        ):  # lanes that skip the block come last
+        if active := int(np.count_nonzero(~removed[self.layout.trial])):  # lanes that skip the block come last
             self._run(layer, active, ends_only, keep_units)
         inside = self.layout.paths
         if outer:
@@ -78,9 +78,7 @@ class Pass:
         lanes = np.unique((np.asarray(last) * count + old.lanes) * count + groups, return_inverse=True)[1]
         if not np.array_equal(lanes, old.lanes):
             self.layout = new = Layout(self.sequences, lanes)
-            self.h = self.h.index_select(
-                0, torch.as_tensor(old.paths[new.trial, new.position], device=self.h.device)
-            )
+            self.h = self.h.index_select(0, torch.as_tensor(old.paths[new.trial, new.position], device=self.h.device))
             self._placed.clear()
 
     def _run(self, layer: int, active: int, ends_only: bool, keep_units: bool) -> None:
@@ -102,8 +100,8 @@ class Pass:
     def _finish(self, layer: int, chunk: _PlacedChunk, x: Tensor, q: Tensor, keep_units: bool) -> None:
         block, mixed = self.network.blocks[layer], []
         for tiles in chunk.tiles:
-            k, v = _gather(self.kv, tiles.keys).transpose(1, 2).chunk(2, dim=1)
-            mixed.append(attend(_gather(q, tiles.queries), k, v, tiles.mask, block.heads))
+            k, v = gather(self.kv, tiles.keys).transpose(1, 2).chunk(2, dim=1)
+            mixed.append(attend(gather(q, tiles.queries), k, v, tiles.mask, block.heads))
         attended = torch.cat(mixed).index_select(0, chunk.order)
         block.finish(x, attended, partial(self._on_units, layer, chunk.rows, keep_units))
 
@@ -117,17 +115,14 @@ class Pass:
         key = (active, block.device, block.heads.window)
         if key not in self._placed:
             length = self.layout.paths.shape[1]
-            # Taller tiles gather each key less often, and waste more queries at their ends.
-            tile = 8 if length <= 96 else 32 if length <= 768 else 256
+            tile = next(tile for tile, longest in _TILES if length <= longest)
             chunks = self.layout.chunks(active, _chunk_rows(block), tile)
             self._placed[key] = [self._place(chunk, block) for chunk in chunks]
         return self._placed[key]
 
     def _place(self, chunk: Chunk, block: Block) -> _PlacedChunk:
         on_device = partial(torch.as_tensor, device=block.device)
-        tiles = [
-            _PlacedTiles(on_device(t.queries), on_device(t.keys), self._mask(t, block)) for t in chunk.tiles
-        ]
+        tiles = [_PlacedTiles(on_device(t.queries), on_device(t.keys), self._mask(t, block)) for t in chunk.tiles]
         angles = None if self._angles is None else self._angles[self.layout.position[chunk.rows]]
         return _PlacedChunk(chunk.rows, tiles, on_device(chunk.order), angles)
 
@@ -139,7 +134,7 @@ class Pass:
         return self._masks[key]
 
 
-def _gather(rows: Tensor, index: Tensor) -> Tensor:
+def gather(rows: Tensor, index: Tensor) -> Tensor:
     return rows.index_select(0, index.flatten()).unflatten(0, index.shape)
 
 

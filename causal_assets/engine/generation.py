@@ -15,7 +15,7 @@ from torch import Tensor
 from causal_assets.engine.attention import Heads, attend, causal_mask
 from causal_assets.engine.batches import full_length
 from causal_assets.engine.edits import BatchEdits
-from causal_assets.engine.forward import Pass
+from causal_assets.engine.forward import Pass, gather
 from causal_assets.engine.network import Network
 from causal_assets.engine.sampling import Writer, advance
 from causal_assets.readouts import Failure, Outcome
@@ -41,9 +41,7 @@ class _Decoder:
         self.network, self.angles = network, network.angles(length)
         self.writers: list[Writer] = []  # writer i has slot i
         self.cache = [  # keys then values: [slots, 2 * kv heads, positions, size]
-            torch.zeros(
-                slots, 2 * b.heads.kv, length, b.heads.size, dtype=network.model.hf.dtype, device=b.device
-            )
+            torch.zeros(slots, 2 * b.heads.kv, length, b.heads.size, dtype=network.model.hf.dtype, device=b.device)
             for b in network.blocks
         ]
         self._edits = BatchEdits([], network.model)
@@ -53,8 +51,9 @@ class _Decoder:
         current, first = Pass(self.network, trials), len(self.writers)
         for layer, buffer in enumerate(self.cache):
             paths = current.step(layer, ends_only=layer == len(self.cache) - 1)
-            if len(present := np.flatnonzero(~current.edits.removed[layer])):
-                buffer[first + present, :, : paths.shape[1]] = current.kv[paths[present]].transpose(1, 2)
+            if not (removed := current.edits.removed[layer]).all():
+                rows = torch.as_tensor(paths * ~removed[:, None], device=buffer.device)  # any row serves a skipper
+                buffer[first : first + len(trials), :, : paths.shape[1]] = gather(current.kv, rows).transpose(1, 2)
         admitted = [Writer(trial, self.network.model.stop_tokens) for trial in trials]
         advance(admitted, self.network.logits(current.h[current.layout.last]))
         self.writers += admitted
@@ -80,9 +79,7 @@ class _Decoder:
             k, v = buffer[: len(at), :, :keys].chunk(2, dim=1)
             attended = attend(q[:, None], k, v, mask(block.heads, block.device), block.heads)
             inner, outer = (self._edits.sites.get((layer, site)) for site in ("mlp", "residual"))
-            block.finish(
-                h, attended, partial(inner.apply, trials=self._members, positions=at) if inner else None
-            )
+            block.finish(h, attended, partial(inner.apply, trials=self._members, positions=at) if inner else None)
             h[skipping] = before
             if outer:
                 outer.apply(h, self._members, at)

@@ -1,4 +1,4 @@
-"""Matrix products on the fastest kernel that this machine has."""
+"""Matrix products and norms on the fastest kernels that this machine has."""
 
 import time
 from collections.abc import Callable
@@ -22,6 +22,13 @@ class Projection:
         if self.packed:
             return _packed_linear(x, self.weight, self.bias)
         return nn.functional.linear(x, self.weight, self.bias)
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    if x.is_cpu and x.dtype == torch.float32:  # PyTorch has no fused kernel here; this makes one temporary, not three
+        scale: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        return (x * scale.square_().div_(len(weight)).add_(eps).rsqrt_()).mul_(weight)
+    return nn.functional.rms_norm(x, weight.shape, weight, eps)
 
 
 def _pack(weight: Tensor) -> Tensor:

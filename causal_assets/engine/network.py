@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from causal_assets.engine.attention import Heads
 from causal_assets.engine.block import Block, Step
-from causal_assets.engine.kernels import Projection
+from causal_assets.engine.kernels import Projection, rms_norm
 from causal_assets.engine.model import Model
 
 
@@ -72,11 +72,7 @@ def read_network(model: Model) -> Network | None:
 def _llama(block: Any, config: Any) -> Block:
     """Llama, Mistral, Qwen2 and Qwen3; and Gemma-2, which also normalizes each branch's output."""
     attention, mlp, gemma = block.self_attn, block.mlp, config.model_type == "gemma2"
-    window = (
-        config.sliding_window
-        if config.model_type == "mistral"
-        else getattr(attention, "sliding_window", None)
-    )
+    window = config.sliding_window if config.model_type == "mistral" else getattr(attention, "sliding_window", None)
     cap = getattr(attention, "attn_logit_softcapping", None)
     return Block(
         heads=Heads(
@@ -147,12 +143,7 @@ def _is_silu(config: Any) -> bool:
 
 
 def _rms_norm(norm: Any) -> Step:
-    return partial(
-        nn.functional.rms_norm,
-        normalized_shape=norm.weight.shape,
-        weight=norm.weight,
-        eps=norm.variance_epsilon,
-    )
+    return partial(rms_norm, weight=norm.weight, eps=norm.variance_epsilon)
 
 
 def _projection(linear: Any) -> Projection:
