@@ -2,40 +2,28 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from causal_assets.encodings import Framing
 from causal_assets.errors import CausalError, suggestion
 from causal_assets.spec.datasets import DatasetSpec
+from causal_assets.spec.detection import DetectionSpec
 from causal_assets.spec.judges import BUILT_IN, JudgeSpec
-from causal_assets.spec.places import FolderOrHubId
+from causal_assets.spec.model import ModelSpec
+from causal_assets.spec.plant import PLANT, PlantSpec
 from causal_assets.spec.section import Section
 from causal_assets.spec.studies import LayerSpec, NeuronSpec, RepresentationSpec, TokenSpec
 
-AnyStudy = Annotated[TokenSpec | LayerSpec | NeuronSpec | RepresentationSpec, Field(discriminator="kind")]
+AnyStudy = Annotated[
+    TokenSpec | LayerSpec | NeuronSpec | RepresentationSpec | DetectionSpec, Field(discriminator="kind")
+]
+
+S = TypeVar("S", bound=Section)
 
 _MAX_BYTES = 1 << 20
 _NAME = r"^\w[\w.+-]{0,99}$"
-
-
-class ModelSpec(Section):
-    id: FolderOrHubId
-    revision: str | None = None
-    adapter: FolderOrHubId | None = None
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None  # default: float32, or bfloat16 on a GPU
-    device: str | None = Field(default=None, pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")  # default: a GPU if any
-    device_map: Literal["auto", "balanced", "balanced_low_0", "sequential"] | None = None
-    system: str | None = None
-    chat: bool | None = None
-    chat_options: dict[str, bool | int | str] = {}  # passed to the chat template, such as enable_thinking
-    control_tokens: bool = False
-
-    @property
-    def framing(self) -> Framing:
-        return Framing(self.chat, self.system, self.control_tokens, self.chat_options)
 
 
 class Experiment(Section):
@@ -43,6 +31,7 @@ class Experiment(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
     train_share: float = Field(default=0.5, gt=0, lt=1)
     model: ModelSpec
+    plant: PlantSpec | None = None
     datasets: dict[str, DatasetSpec] = {}
     judges: dict[str, JudgeSpec] = {}
     studies: dict[str, AnyStudy] = Field(min_length=1)
@@ -50,6 +39,12 @@ class Experiment(Section):
     @property
     def known_judges(self) -> dict[str, JudgeSpec]:
         return BUILT_IN | self.judges
+
+    @model_validator(mode="after")
+    def _plant_keeps_its_name(self) -> Self:
+        if self.plant and PLANT in self.studies:
+            raise ValueError(f"the findings of [plant] go under the study name '{PLANT}'. Rename [studies.{PLANT}].")
+        return self
 
     @model_validator(mode="after")
     def _judges_exist(self) -> Self:
@@ -64,24 +59,41 @@ class Experiment(Section):
 
 
 def read_experiment(path: Path) -> Experiment:
+    return parse_experiment({"name": path.stem} | _read_toml(path), path.absolute().parent, str(path))
+
+
+def read_judges(path: Path) -> dict[str, JudgeSpec]:
+    """A file's [judges.NAME] tables, whatever else it has or lacks."""
+    given = {"judges": _read_toml(path).get("judges", {})}
+    return _parsed(_Judges, given, path.absolute().parent, str(path)).judges
+
+
+class _Judges(Section):
+    judges: dict[str, JudgeSpec]
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise CausalError(f"{path} is over 1 MB, too large for an experiment file. Prompts go in a dataset.")
-        given = tomllib.loads(data.decode("utf-8-sig"))
+        return tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise CausalError(f"Cannot read {path}: {error.strerror}. `causal init sweep` writes a first file.") from None
     except UnicodeDecodeError:
         raise CausalError(f"{path} is not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise CausalError(f"{path} is not valid TOML: {error}") from None
-    return parse_experiment({"name": path.stem} | given, path.absolute().parent, str(path))
 
 
 def parse_experiment(given: dict[str, Any], folder: Path, origin: str) -> Experiment:
+    return _parsed(Experiment, given, folder, origin)
+
+
+def _parsed(shape: type[S], given: dict[str, Any], folder: Path, origin: str) -> S:
     try:
-        return Experiment.model_validate(given, context={"folder": folder})
+        return shape.model_validate(given, context={"folder": folder})
     except ValidationError as error:
         problems = dict.fromkeys(_worded(each, given) for each in error.errors(include_input=False))
         raise CausalError(f"{origin}: " + "\n  ".join(problems)) from None

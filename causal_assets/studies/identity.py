@@ -7,7 +7,7 @@ from pathlib import Path
 from causal_assets.engine.source import Source
 from causal_assets.errors import CausalError
 from causal_assets.ids import file_sha256
-from causal_assets.spec.experiment import ModelSpec
+from causal_assets.spec.model import ModelSpec
 from causal_assets.store.store import Store
 
 
