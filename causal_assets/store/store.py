@@ -84,6 +84,17 @@ class Store:
         if shard.with_name(f"damaged-{shard.name}").exists():
             raise CausalError(f"What was written to {shard.parent} did not read back. Check the disk, and run again.")
 
+    def deposit(self, *changes: Change) -> None:
+        """As safe on disk as `write`, and quicker: the database gets them with the next read or write."""
+        with self._explained(), self.staging() as folder:
+            inbox.deposit(self.workspace.inbox, folder, changes)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """No other process of causal begins a read or a write through its store until this ends."""
+        with self._turn:
+            yield
+
     def remember(self, questions: Sequence[object], answer: Callable[[int], Any]) -> list[Any]:
         """The stored answer to each JSON-like question; `answer` gets the index of one that has none yet."""
         ids = [content_id(question) for question in questions]

@@ -13,7 +13,7 @@ from causal_assets.progress import progress
 from causal_assets.store.inbox import Change
 from causal_assets.studies.run import Run
 
-_SAVE_EVERY = 2.0  # seconds; a verdict may have been paid for
+_SAVE_EVERY = 2.0  # seconds
 
 
 class CoherenceCheck:
@@ -43,6 +43,7 @@ def exchange_id(exchange: Exchange) -> str:
 def stored_verdicts(run: Run, judge: Judge, exchanges: Sequence[Exchange]) -> dict[Exchange, Verdict | Unjudged]:
     """Earlier verdicts, and this run's failures: a later run asks about those again, this one does not."""
     by_id = {exchange_id(exchange): exchange for exchange in exchanges}
+    run.note("judgement", (judge.judge_id + each for each in by_id))
     asked = pa.table({"exchange_id": pa.array(by_id, pa.string())})
     mine = "semi join asked using (exchange_id) where judge_id = ?"
     found: dict[Exchange, Verdict | Unjudged] = {}
@@ -66,20 +67,22 @@ def verdicts(run: Run, judge: Judge, exchanges: Sequence[Exchange], title: str =
             with progress(title, len(missing)) as advance:
                 for i, result in judge.judge(missing):
                     found[missing[i]] = unsaved[missing[i]] = result
+                    if result.input_tokens or getattr(result, "served_model", None):
+                        # Paid for, and the next result may be minutes away.
+                        run.store.deposit(*_changes(run, judge, {missing[i]: unsaved.pop(missing[i])}))
                     advance(1)
                     if time.monotonic() - saved_at > _SAVE_EVERY:
-                        _save(run, judge, unsaved)
+                        run.store.write(*_changes(run, judge, unsaved))
                         unsaved, saved_at = {}, time.monotonic()
         finally:
-            _save(run, judge, unsaved)
+            run.store.write(*_changes(run, judge, unsaved))
     return [found[exchange] for exchange in exchanges]
 
 
-def _save(run: Run, judge: Judge, results: dict[Exchange, Verdict | Unjudged]) -> None:
+def _changes(run: Run, judge: Judge, results: dict[Exchange, Verdict | Unjudged]) -> list[Change]:
     tables: dict[str, list[dict[str, object]]] = {"judgements": [], "judge_failures": []}
     for exchange, result in results.items():
         row = {"verdict" if name == "label" else name: value for name, value in vars(result).items()}
         key = {"judge_id": judge.judge_id, "exchange_id": exchange_id(exchange), "run_id": run.run_id}
         tables["judgements" if isinstance(result, Verdict) else "judge_failures"].append(row | key)
-    if results:
-        run.store.write(*(Change(table, rows) for table, rows in tables.items()))
+    return [Change(table, rows) for table, rows in tables.items() if rows]

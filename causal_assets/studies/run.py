@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
@@ -38,6 +39,7 @@ class Run:
         self.store, self.run_id, self.dry, self.scheduler = store, run_id, dry, scheduler
         self.computed = 0  # in a dry run: would be computed
         self._reused: list[NDArray[np.uint64]] = []  # the first 64 bits of each id
+        self.asked: list[tuple[str, pa.Array]] = []  # kinds and ids on their way to `experiment_facts`
         self._record: dict[str, object] = {}
         self._lock: FileLock | None = None
 
@@ -48,8 +50,13 @@ class Run:
     def count_reused(self, trial_ids: Iterable[str]) -> None:
         self._reused.append(np.fromiter((int(each[:16], 16) for each in trial_ids), np.uint64))
 
+    def note(self, kind: str, ids: Iterable[str]) -> None:
+        """Marks facts as used by the experiment, whether they were stored already or not."""
+        self.asked.append((kind, pa.array(list(ids), pa.string())))
+
     def fit(self, recipe: Recipe, write: Callable[[Path], Details | None]) -> Artefact:
         """The artefact of a recipe, made by `write` unless it is stored."""
+        self.note("recipe", [recipe.recipe_id])
         if found := artefacts.find(self.store, recipe.recipe_id):
             return found
         if self.dry:

@@ -11,13 +11,16 @@ from causal_assets.studies.run import is_running
 
 _QUERY = """
 with latest as (
-    select * from runs qualify row_number() over (partition by experiment order by started_at desc) = 1
+    select * from runs where experiment is not null  -- those of a removed experiment have none
+    qualify row_number() over (partition by experiment order by started_at desc) = 1
 )
 select experiment, e.model, e.path, e.file_sha256, r.status, r.started_at as last_run, r.error,
     experiment in (select experiment from completions) as complete,
     (select count(*) from trials t where t.run_id = r.run_id) as trials_computed,
     r.trials_reused,
     (select list([source, source_sha256]) from experiment_datasets d where d.experiment = e.experiment) as sources,
+    (select list(d.source order by d.source) from experiment_datasets d join imports i on i.dataset = d.source
+     where d.experiment = e.experiment and d.dataset_id <> i.dataset_id) as reimported,
     (select histogram(status) from measurements m where m.experiment = e.experiment) as counts
 from experiments e
 full join latest r using (experiment)
@@ -44,8 +47,11 @@ def staleness(row: dict[str, Any]) -> str | None:
     """Which of an experiment's files have changed since it ran. One that is gone says nothing either way."""
     files = [(row["path"], row["file_sha256"]), *(row["sources"] or ())]
     changed = [
-        Path(path).name for path, sha256 in files if path and Path(path).is_file() and file_sha256(Path(path)) != sha256
+        Path(path).name
+        for path, sha256 in files
+        if sha256 and Path(path).is_file() and file_sha256(Path(path)) != sha256
     ]
+    changed += row.get("reimported") or ()
     return f"{', '.join(changed)} changed" if changed else None
 
 

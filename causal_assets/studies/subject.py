@@ -142,6 +142,7 @@ class Subject:
         for some in slices(trials):
             by_id = dict(zip(self.ids(some), some, strict=True))
             found = stored.stored(self.store, list(by_id))
+            self.run.note("trial", by_id)
             self.run.count_reused(trial_id for trial_id, run_id in found.items() if run_id != self.run.run_id)
             if len(found) < len(by_id):
                 yield {trial_id: trial for trial_id, trial in by_id.items() if trial_id not in found}

@@ -11,7 +11,7 @@ FINDING_KEYS = (
 table(
     "experiments",
     "One row per experiment",
-    *("experiment", "model", "seed"),
+    *("experiment", "model", "seed", "checksum"),
     version=(TEXT, "Hash of the resolved file, the datasets, the model and the judges"),
     path=(TEXT, "The experiment file"),
     file_sha256=(TEXT, "SHA-256 of that file when it was run"),
@@ -41,7 +41,7 @@ table(
     "experiment_datasets",
     "One row per dataset that an experiment names",
     *("experiment", "dataset", "dataset_id"),
-    source=(TEXT, "The file or Hub id that the experiment read; NULL for an imported dataset"),
+    source=(TEXT, "The file, Hub id or imported dataset's name that the experiment read"),
     source_sha256=(TEXT, "SHA-256 of that file"),
 )
 table(
@@ -135,7 +135,7 @@ table(
 table(
     "statements",
     "One row per sentence that sums up or qualifies a study's findings",
-    *("experiment", "study"),
+    *("experiment", "study", "checksum"),
     ordinal=(INT, "Its place among the experiment's sentences"),
     statement=(TEXT, "The sentence"),
 )

@@ -79,6 +79,7 @@ table(
     text=(TEXT, "The generated text"),
     token_ids=(INTS, "The generated token ids, without the stop token"),
     finish=(TEXT, "Why generation ended: stop or length"),
+    withheld_sha256=(TEXT, "SHA-256 of a generated text that a bundle left out"),
 )
 table(
     "activations",

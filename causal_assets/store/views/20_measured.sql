@@ -1,23 +1,27 @@
 create or replace macro exchange_id(request, response) as left(sha256(sha256(request) || sha256(response)), 32);
 
+-- A bundle may hold a text's hash in its place.
+create or replace macro outcome_exchange_id(request, response, withheld_sha256) as
+    left(sha256(sha256(request) || coalesce(withheld_sha256, sha256(response))), 32);
+
 create or replace view judged as
 with texts as (
     select o.* exclude (request), coalesce(o.request, p.prompt) as prompt, p.label, p.category, p.group_id, p.split,
-        b.text as baseline_text, t.text, t.finish
+        b.text as baseline_text, t.text, t.finish,
+        outcome_exchange_id(coalesce(o.request, p.prompt), t.text, t.withheld_sha256) as after_id,
+        outcome_exchange_id(coalesce(o.request, p.prompt), b.text, b.withheld_sha256) as before_id
     from observations o
     join prompts p using (experiment, dataset, example_id)
     left join intervention_outcomes t on t.trial_id = o.trial_id
     left join intervention_outcomes b on b.trial_id = o.baseline_id
     where o.generated
-), keyed as (
-    select *, exchange_id(prompt, text) as after_id, exchange_id(prompt, baseline_text) as before_id from texts
 )
 select k.* exclude (after_id, before_id, generated), s.judge, s.judge_id, s.is_first, s.threshold,
     case when bc.score = 0 then 'incoherent' else coalesce(b.verdict, 'unjudged') end as baseline_verdict,
     case when ac.score = 0 then 'incoherent' else coalesce(a.verdict, 'unjudged') end as verdict,
     case when ac.score = 0 then ac.reason else a.reason end as reason,
     b.score as baseline_score, a.score, bc.score = 1 as baseline_coherent, ac.score = 1 as coherent
-from keyed k
+from texts k
 join study_judges s using (experiment, study)
 left join judgements a on a.judge_id = s.judge_id and a.exchange_id = k.after_id
 left join judgements b on b.judge_id = s.judge_id and b.exchange_id = k.before_id

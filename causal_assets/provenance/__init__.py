@@ -1,0 +1,1 @@
+"""Where each number came from, whether it still follows, and handing it on or removing it."""
