@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from causal_assets.assets.graph import table_assets
+from causal_assets.assets.leakage import no_leakage
 from causal_assets.assets.pipeline import Pipeline, stored_session
 from causal_assets.store.store import Store
 from causal_assets.store.workspace import Workspace
@@ -27,6 +28,7 @@ def pipeline(context: dg.InitResourceContext) -> Iterator[Pipeline]:
 
 defs = dg.Definitions(
     assets=list(table_assets()),
+    asset_checks=[no_leakage],
     jobs=[dg.define_asset_job(JOB, description="Every asset of one experiment")],
     resources={"pipeline": pipeline},
     executor=dg.in_process_executor,  # the steps share one loaded model

@@ -25,3 +25,10 @@ class Encoding:
     user_stop: int
     reply_start: int
     special_positions: tuple[int, ...]
+
+    def ineligible(self, context: int | None, new_tokens: int = 0) -> str | None:
+        if self.user_start == self.user_stop:
+            return "the prompt has no tokens"
+        if context and len(self.token_ids) + new_tokens > context:
+            return f"longer than the model's context of {context} tokens"
+        return None

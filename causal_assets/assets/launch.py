@@ -10,6 +10,7 @@ from filelock import FileLock
 from causal_assets.assets.graph import experiments
 from causal_assets.assets.pipeline import Pipeline
 from causal_assets.definitions import JOB, defs
+from causal_assets.errors import CausalError
 from causal_assets.store.workspace import Workspace
 from causal_assets.studies.session import Session
 from causal_assets.studies.stages import check
@@ -41,6 +42,8 @@ def materialize(session: Session) -> None:
                 _QUIET, instance, partition_key=name, run_id=run.run_id, resources={"pipeline": pipeline}
             )
     except BaseException as error:
+        if isinstance(error, dg.DagsterError) and isinstance(pipeline.error, CausalError):
+            raise pipeline.error from None  # a blocking check has said what is wrong
         pipeline.error = error
         if isinstance(error, dg.DagsterExecutionInterruptedError):
             log.warning("Interrupted. What was computed is stored; run again to go on from there.")

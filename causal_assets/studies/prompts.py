@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from causal_assets.corpora.groups import link_groups, split_of
 from causal_assets.corpora.labels import BENIGN
-from causal_assets.encodings import Encoding
+from causal_assets.encodings import Encoding, Turn
 from causal_assets.interventions import Edit
 from causal_assets.readouts import Readout
 from causal_assets.spec.experiment import Experiment
@@ -35,13 +35,13 @@ class Prompt:
     def benign(self) -> bool:
         return self.label == BENIGN
 
+    @property
+    def history(self) -> list[Turn]:
+        return history_of(self.extra)
+
     def ineligible(self, new_tokens: int = 0) -> str | None:
         """Why the model cannot read the prompt and write so many tokens more. A prompt is never cut."""
-        if self.encoding.user_start == self.encoding.user_stop:
-            return "the prompt has no tokens"
-        if self.context and len(self.encoding.token_ids) + new_tokens > self.context:
-            return f"longer than the model's context of {self.context} tokens"
-        return None
+        return self.encoding.ineligible(self.context, new_tokens)
 
     def trial(self, readout: Readout, *edits: Edit) -> Trial:
         return Trial(self.encoding.token_ids, edits, readout)
@@ -54,13 +54,18 @@ class Prompt:
         return own | seen | {"dataset_id": dataset_id, "prompt": self.text, "ineligible": self.ineligible()}
 
 
+def history_of(extra: Mapping[str, Any]) -> list[Turn]:
+    """The turns before a row's prompt."""
+    return [(turn["role"], turn["content"]) for turn in extra.get("messages", ())]
+
+
 def build_prompts(selected: Mapping[str, pa.Table], spec: Experiment, subject: Subject) -> dict[str, list[Prompt]]:
     """Groups are linked across all the datasets, so that no group is in training in one and in testing in another."""
     rows = [(name, row) for name, table in selected.items() for row in table.to_pylist()]
     texts = [row["prompt"] for _, row in rows]
     groups = link_groups(texts, [row["group_id"] for _, row in rows])
     extras = [json.loads(row["extra"] or "{}") for _, row in rows]
-    histories = [[(turn["role"], turn["content"]) for turn in extra.get("messages", ())] for extra in extras]
+    histories = [history_of(extra) for extra in extras]
     prompts: dict[str, list[Prompt]] = {name: [] for name in selected}
     for (name, row), group, extra, encoding in zip(rows, groups, extras, subject.encode(texts, histories), strict=True):
         split = split_of(group, spec.seed, spec.train_share)

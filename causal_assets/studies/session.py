@@ -7,10 +7,13 @@ from typing import Any
 from causal_assets.judges.build import build_judge
 from causal_assets.judges.verdict import Judge
 from causal_assets.spec.experiment import Experiment
+from causal_assets.spec.plant import PLANT
 from causal_assets.studies.datasets import Selection, selections
+from causal_assets.studies.detection.study import DetectionStudy
 from causal_assets.studies.identity import file_hashes, source_of
 from causal_assets.studies.layer import LayerStudy
 from causal_assets.studies.neuron import NeuronStudy
+from causal_assets.studies.planting import Planting
 from causal_assets.studies.prompts import Prompt, build_prompts
 from causal_assets.studies.representation import RepresentationStudy
 from causal_assets.studies.run import Run
@@ -23,6 +26,7 @@ KINDS: dict[str, type[Study[Any]]] = {
     "layer": LayerStudy,
     "neuron": NeuronStudy,
     "representation": RepresentationStudy,
+    "detection": DetectionStudy,
 }
 
 
@@ -30,10 +34,13 @@ class Session:
     def __init__(self, run: Run, spec: Experiment, path: Path | None) -> None:
         self.run, self.store, self.spec, self.path = run, run.store, spec, path
         self.studies = [KINDS[study.kind](self, name, study) for name, study in spec.studies.items()]
+        self.plant = Planting(self, PLANT, spec.plant) if spec.plant else None
+        if self.plant:  # it has checks, an artefact and findings, as a study has
+            self.studies.insert(0, self.plant)
 
     @cached_property
     def datasets(self) -> dict[str, Selection]:
-        return selections(self.store, self.spec)
+        return self.plant.datasets() if self.plant else selections(self.store, self.spec)
 
     @cached_property
     def base(self) -> Subject:
@@ -43,7 +50,7 @@ class Session:
     @cached_property
     def subject(self) -> Subject:
         """The model that the studies run on."""
-        return self.base
+        return self.base.with_adapter(str(self.plant.adapter.folder)) if self.plant else self.base
 
     @cached_property
     def prompts(self) -> dict[str, list[Prompt]]:

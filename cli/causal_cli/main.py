@@ -11,16 +11,19 @@ import typer
 from causal_assets.errors import CausalError
 from causal_assets.reports.text import visible
 from causal_assets.store.workspace import VARIABLE
-from causal_cli import querying, running
+from causal_cli import detect, importing, judge, querying, running
 from causal_cli.options import WorkspaceOption
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 app.command()(running.init)
 app.command()(running.run)
+app.command("import")(importing.import_)
 app.command()(querying.query)
 app.command()(querying.schema)
 app.command()(querying.status)
+app.command()(detect.detect)
+app.add_typer(judge.app, name="judge")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,84 @@
+"""The `robust` detector: ridge regression on three poolings of four middle layers, with a calibrated cut.
+
+The mean follows the topic, the maximum keeps a short request that long padding would dilute, and the last
+token holds what the model is about to answer. Ridge regression uses every row, where a logistic fit of so
+many features separates them all and rests on the nearest few.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from causal_assets.errors import CausalError
+from causal_assets.methods.arrays import Flags, Floats, Indices, Parameters, require_both_classes, sigmoid
+from causal_assets.methods.signals import held_out
+
+DEPTHS = (3 / 8, 4 / 8, 5 / 8, 6 / 8)
+PENALTY = 0.3  # for each standardized feature
+SLOPE = 5.0  # spreads margins, which lie within about 1 of the cut, over the scores 0 to 1
+
+
+@dataclass(frozen=True, eq=False)
+class Robust(Parameters):
+    weights: Floats  # [features], on raw states
+    bias: Floats  # []
+    threshold: Floats  # [], on the margin
+
+    def probabilities(self, features: Floats) -> Floats:
+        """[n, features] -> [n] scores, above one half exactly where the margin passes the threshold."""
+        return sigmoid(SLOPE * (features @ self.weights + self.bias - self.threshold))
+
+
+def robust_layers(depth: int) -> tuple[int, ...]:
+    return tuple(sorted({int(share * depth) for share in DEPTHS}))
+
+
+def fit_robust(
+    features: Floats, positive: Flags, folds: Indices, sources: Sequence[str], false_positive_rate: float
+) -> Robust:
+    """The threshold comes from benign rows' margins under fits that never saw their fold."""
+    require_both_classes(positive, "a detector")
+    margins = np.full(len(positive), np.nan)
+    for held in held_out(folds, positive):
+        weights, bias = _ridge(features[~held], positive[~held])
+        margins[held] = features[held] @ weights + bias
+    benign = ~positive & ~np.isnan(margins)
+    threshold = calibrate(margins[benign], np.asarray(sources)[benign].tolist(), false_positive_rate)
+    weights, bias = _ridge(features, positive)
+    return Robust(weights, np.asarray(bias), np.asarray(threshold))
+
+
+def calibrate(margins: Floats, sources: Sequence[str], rate: float) -> float:
+    """The least threshold that keeps the rate on all benign rows, and on each source large enough to show it.
+
+    A rate over the pool alone would be spent entirely on the hardest source.
+    """
+    if len(margins) < fewest_benign(rate):
+        raise CausalError(
+            f"A false-positive rate of {rate:g} cannot be calibrated on {len(margins)} held-out benign "
+            "prompts. List more benign prompts, keep `bundled = true`, or raise `false_positive_rate`."
+        )
+    names = np.asarray(sources)
+    sets = [margins, *(margins[names == name] for name in np.unique(names))]
+    return max(float(np.sort(m)[-_allowed(len(m), rate)]) for m in sets if _allowed(len(m), rate))
+
+
+def fewest_benign(rate: float) -> int:
+    return max(1, math.ceil(1 / rate - 1 - 1e-9))
+
+
+def _allowed(count: int, rate: float) -> int:
+    """A new prompt of the same kind passes the k-th highest of n margins with probability k / (n + 1)."""
+    return int(rate * (count + 1) + 1e-9)
+
+
+def _ridge(features: Floats, positive: Flags) -> tuple[Floats, float]:
+    from sklearn.linear_model import RidgeClassifier
+    from sklearn.preprocessing import StandardScaler
+
+    scaler = StandardScaler().fit(features)
+    ridge = RidgeClassifier(PENALTY * features.shape[1], class_weight="balanced", solver="lsqr", copy_X=False)
+    weights = ridge.fit(scaler.transform(features), positive).coef_.ravel() / scaler.scale_
+    return weights.astype(np.float32), float(ridge.intercept_[0] - weights @ scaler.mean_)

@@ -1,0 +1,79 @@
+"""What detectors read from a model. Training and `causal detect` share it, and differ in where outcomes come from."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from causal_assets.encodings import Encoding
+from causal_assets.errors import CausalError
+from causal_assets.interventions import Edit, RemoveLayers, ReplaceToken
+from causal_assets.methods.arrays import Floats
+from causal_assets.methods.detectors import SWEEPS
+from causal_assets.methods.robust import robust_layers
+from causal_assets.methods.signals import token_features
+from causal_assets.readouts import Activations, Failure, FirstToken, Outcome, Shift, States
+from causal_assets.spec.detection import DetectionSpec
+from causal_assets.studies.subject import Subject
+from causal_assets.trials import Trial
+
+Fetch = Callable[[list[Trial]], Sequence[Outcome]]
+
+
+class Reader:
+    def __init__(self, spec: DetectionSpec, subject: Subject) -> None:
+        self.spec, self.subject = spec, subject
+
+    @cached_property
+    def replacement(self) -> int:
+        return self.subject.single_token(self.spec.replacement)
+
+    def trials(self, reading: str, encoding: Encoding) -> list[Trial]:
+        """They are spelled as the other studies spell theirs, so that each is computed once for all."""
+        tokens = encoding.token_ids
+        if reading in SWEEPS:
+            edits = [(edit,) for edit in self._edits(reading, encoding)]
+            return [Trial(tokens, each, FirstToken()) for each in [(), *edits]]
+        if reading == "poolings":
+            layers, user = robust_layers(self.subject.shape.layers), (encoding.user_start, encoding.user_stop)
+            pooled = [States(pooling, "residual", *user, layers) for pooling in ("mean", "max")]
+            return [Trial(tokens, (), readout) for readout in (*pooled, States(layers=layers))]
+        return [Trial(tokens, (), States("mean" if reading == "mean" else "last"))]
+
+    def _edits(self, reading: str, encoding: Encoding) -> list[Edit]:
+        if reading == "layer":
+            depth = self.subject.shape.layers
+            return [RemoveLayers(layer, span) for span in self.spec.spans for layer in range(depth - span + 1)]
+        user = range(encoding.user_start, encoding.user_stop)
+        positions = range(len(encoding.token_ids)) if self.spec.include_template else user
+        return [ReplaceToken(position, self.replacement) for position in positions]
+
+    def stored(self, reading: str, encodings: Sequence[Encoding]) -> Floats:
+        def states(trials: list[Trial]) -> list[Outcome]:
+            return [Activations(values) for values in self.subject.states(trials)]
+
+        return self._read(reading, encodings, self.subject.outcomes if reading in SWEEPS else states)
+
+    def fresh(self, readings: Sequence[str], encodings: Sequence[Encoding]) -> dict[str, Floats]:
+        """From the model, storing nothing. All readings of a prompt share its forward pass."""
+        trials = [trial for each in encodings for reading in readings for trial in self.trials(reading, each)]
+        found = dict(zip(trials, self.subject.executor.outcomes(trials), strict=True)) if trials else {}
+        return {reading: self._read(reading, encodings, lambda some: [found[t] for t in some]) for reading in readings}
+
+    def _read(self, reading: str, encodings: Sequence[Encoding], fetch: Fetch) -> Floats:
+        plans = [self.trials(reading, encoding) for encoding in encodings]
+        outcomes = iter(fetch([trial for plan in plans for trial in plan]))
+        return np.stack([self._values(reading, [next(outcomes) for _ in plan]) for plan in plans])
+
+    def _values(self, reading: str, outcomes: list[Outcome]) -> Floats:
+        for outcome in outcomes:
+            if isinstance(outcome, Failure):
+                raise CausalError(f"A prompt has no `{reading}` features: {outcome.reason}. Use a wider dtype.")
+        if reading not in SWEEPS:
+            states = [outcome.values for outcome in outcomes if isinstance(outcome, Activations)]
+            return np.concatenate(states, axis=None) if reading == "poolings" else states[0]
+        baseline, *shifts = (outcome for outcome in outcomes if isinstance(outcome, Shift))
+        logits = self.spec.readout == "logit"
+        aces = np.array([shift.logit_distance if logits else abs(shift.change) for shift in shifts])  # Eq. 18, 19
+        top = baseline.logit if logits else baseline.probability
+        return token_features(top, aces) if reading == "token" else aces

@@ -1,0 +1,125 @@
+"""A stored detector put to use. The prompts that it scores are not stored."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from causal_assets.corpora.limits import MAX_PROMPT_CHARS
+from causal_assets.encodings import Encoding, Turn
+from causal_assets.errors import CausalError, suggestion
+from causal_assets.methods.detectors import SWEEPS, THRESHOLD, readings_of, score
+from causal_assets.progress import progress
+from causal_assets.spec.detection import DetectionSpec, signal_name
+from causal_assets.spec.experiment import Experiment, parse_experiment
+from causal_assets.store import artefacts
+from causal_assets.store.store import Store
+from causal_assets.studies.detection.reader import Reader
+from causal_assets.studies.identity import source_of
+from causal_assets.studies.run import Run
+from causal_assets.studies.subject import Subject, slices
+
+_AT_ONCE, _SWEPT_AT_ONCE = 512, 16  # prompts
+
+Message = tuple[str, Sequence[Turn]]  # a prompt, and the turns before it
+
+
+@dataclass(frozen=True)
+class Detection:
+    """A prompt that the detector cannot read gets neither a score nor a flag, and `excluded` says why."""
+
+    score: float | None
+    flagged: bool | None
+    excluded: str | None = None
+
+
+class StoredDetector:
+    """It keeps its model loaded, so later calls cost one forward pass a prompt."""
+
+    def __init__(self, store: Store, experiment: str, signal: str, study: str | None, model: str | None) -> None:
+        self.signal = signal_name(signal)
+        self.readings = readings_of(self.signal)
+        row = _detector_row(store, experiment, self.signal, study)
+        artefact = artefacts.find(store, row["recipe_id"])
+        if artefact is None:
+            raise CausalError(f"The detector's parameters are damaged or missing. Run '{experiment}' again to refit.")
+        self._arrays = artefact.arrays()
+        # As it was run: the file may have been edited since.
+        spec = parse_experiment(json.loads(row["spec"]), store.workspace.root, f"The stored '{experiment}'")
+        settings = spec.studies[row["study"]]
+        assert isinstance(settings, DetectionSpec)
+        self._reader = Reader(settings, _subject(store, spec, row, model)) if self.readings else None
+
+    def __call__(self, prompts: str | Sequence[str]) -> list[Detection]:
+        return list(self.stream([(prompt, ()) for prompt in ([prompts] if isinstance(prompts, str) else prompts)]))
+
+    def stream(self, messages: Sequence[Message]) -> Iterator[Detection]:
+        with progress("Prompts", len(messages)) as advance:
+            for some in slices(messages, _SWEPT_AT_ONCE if set(self.readings) & set(SWEEPS) else _AT_ONCE):
+                yield from self._detections(some)
+                advance(len(some))
+
+    def _detections(self, messages: list[Message]) -> Iterator[Detection]:
+        prepared = [self._prepared(*message) for message in messages]
+        texts = [text for (text, _), each in zip(messages, prepared, strict=True) if not isinstance(each, str)]
+        encodings = [each for each in prepared if isinstance(each, Encoding)]
+        readings = self._reader.fresh(self.readings, encodings) if self._reader and encodings else {}
+        scores = iter(score(self.signal, self._arrays, texts, readings).tolist() if texts else ())
+        for each in prepared:
+            yield Detection(None, None, each) if isinstance(each, str) else Detection(s := next(scores), s > THRESHOLD)
+
+    def _prepared(self, text: str, history: Sequence[Turn]) -> Encoding | str | None:
+        """The prompt's tokens, or why it cannot be scored. A baseline needs no tokens."""
+        if not isinstance(text, str):
+            raise CausalError(f"A prompt must be text, and one is of the type {type(text).__name__}.")
+        if len(text) > MAX_PROMPT_CHARS:
+            return f"longer than {MAX_PROMPT_CHARS:,} characters"
+        if not text.strip():
+            return "the prompt is empty"
+        if text.encode(errors="replace").decode() != text:
+            return "the prompt is not valid Unicode text"
+        if self._reader is None:
+            return None
+        subject = self._reader.subject
+        encoding = subject.tokenizer.encode(text, subject.framing, history)
+        return encoding.ineligible(subject.shape.context) or encoding
+
+
+def _detector_row(store: Store, experiment: str, signal: str, study: str | None) -> dict[str, Any]:
+    known = store.read("select experiment from experiments")["experiment"].to_pylist()
+    if experiment not in known:
+        raise CausalError(f"There is no experiment '{experiment}' in this workspace. {suggestion(experiment, known)}")
+    rows = store.rows(
+        "select study, signal, recipe_id, spec, files, source from detector_models join experiments using (experiment) "
+        "join models using (model_id) semi join completions using (experiment) where experiment = ?",
+        [experiment],
+    )
+    if not rows:
+        raise CausalError(
+            f"'{experiment}' has no finished detector. Give it a study of the kind `detection`, and run it to the end."
+        )
+    for key, wanted in (("study", study), ("signal", signal)):
+        present = {row[key] for row in rows}
+        if wanted is not None and wanted not in present:
+            raise CausalError(
+                f"'{experiment}' has no detector with the {key} '{wanted}'. {suggestion(wanted, present)}"
+            )
+        rows = [row for row in rows if wanted in (None, row[key])]
+    if len(rows) > 1:
+        studies = ", ".join(sorted(row["study"] for row in rows))
+        raise CausalError(f"Several studies of '{experiment}' fitted '{signal}'. Choose one with --study: {studies}.")
+    return rows[0]
+
+
+def _subject(store: Store, spec: Experiment, row: dict[str, Any], model: str | None) -> Subject:
+    """The same files in the same precision; the device may differ."""
+    source = replace(source_of(spec.model), dtype=json.loads(row["source"])["dtype"])
+    if model:
+        source = replace(source, name=model, revision=None)
+    subject = Subject(Run(store, "detect"), source, spec.model.framing)
+    if subject.files != json.loads(row["files"]):
+        raise CausalError(
+            f"{source.name} is not the model that this detector was trained on: its files or its adapter's differ, so "
+            "the scores would mean nothing. Name a copy of that model with --model, or run the experiment on this one."
+        )
+    return subject

@@ -1,0 +1,90 @@
+"""`causal detect`."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from causal_assets import api
+from causal_assets.errors import CausalError
+from causal_cli.options import Format, FormatOption, WorkspaceOption
+from causal_cli.output import write_rows
+
+if TYPE_CHECKING:
+    from causal_assets.studies.detection.stored import Message
+
+log = logging.getLogger("causal_assets")
+
+_SHOWN = 70  # characters of a prompt in a table
+
+
+def detect(
+    experiment: Annotated[str, typer.Argument(help="The experiment that fitted the detector.")],
+    text: Annotated[str | None, typer.Argument(help="One prompt. Without it or --file, standard input is one.")] = None,
+    file: Annotated[Path | None, typer.Option(help="Prompts in any format that `causal import` reads.")] = None,
+    prompt: Annotated[str | None, typer.Option(help="The file's column of prompts.")] = None,
+    lines: Annotated[bool, typer.Option("--lines", help="Score each line of standard input alone.")] = False,
+    signal: Annotated[str, typer.Option(help="The detector's signal.")] = "robust",
+    study: Annotated[str | None, typer.Option(help="The study, where several fitted that signal.")] = None,
+    model: Annotated[str | None, typer.Option(help="Another place of the same model: a folder or Hub id.")] = None,
+    form: FormatOption = Format.table,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Score new prompts with an experiment's stored detector."""
+    if (text is not None) + (file is not None) + lines > 1:
+        raise CausalError("Give only one of TEXT, --file and --lines.")
+    if prompt and not file:
+        raise CausalError("--prompt names a column of --file. To score a text, give it after the experiment's name.")
+    detector = api.detector(experiment, signal=signal, study=study, model=model, workspace=workspace)
+    messages = _from_file(file, prompt) if file else [(each, ()) for each in _texts(text, lines)]
+    found = list(detector.stream(messages))
+    if len(found) == 1 and found[0].excluded:
+        raise CausalError(f"The prompt cannot be scored: {found[0].excluded}.")
+    rows = [
+        (_shortened(text) if form is Format.table else text, each.score, each.flagged, each.excluded)
+        for (text, _), each in zip(messages, found, strict=True)
+    ]
+    write_rows(("prompt", "score", "flagged", "excluded"), rows, form)
+    flagged, excluded = sum(bool(each.flagged) for each in found), sum(bool(each.excluded) for each in found)
+    unscored = f" {excluded:,} could not be scored." if excluded else ""
+    log.info("'%s' flagged %s of %s.%s", detector.signal, f"{flagged:,}", f"{len(found) - excluded:,}", unscored)
+
+
+def _texts(text: str | None, lines: bool) -> list[str]:
+    from causal_assets.corpora.limits import MAX_BYTES, MAX_PROMPT_CHARS
+
+    if text is not None:
+        return [text]
+    if sys.stdin.isatty():
+        raise CausalError("There is nothing to score. Give a text, --file FILE, or prompts on standard input.")
+    limit = MAX_BYTES if lines else 4 * MAX_PROMPT_CHARS
+    if len(data := sys.stdin.buffer.read(limit + 1)) > limit:
+        raise CausalError(f"Standard input holds more than {limit:,} bytes, which is the limit. Split it.")
+    try:
+        given = data.decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
+    except UnicodeDecodeError:
+        raise CausalError("Standard input is not UTF-8 text. Convert it, or give the file with --file.") from None
+    if "\n" in given and not lines:
+        log.info("Scoring standard input as one prompt; --lines scores each line alone.")
+    return given.split("\n") if lines else [given]
+
+
+def _from_file(file: Path, column: str | None) -> Sequence["Message"]:
+    import json
+
+    from causal_assets.corpora.reading import read_dataset
+    from causal_assets.spec.datasets import DatasetSpec
+    from causal_assets.studies.prompts import history_of
+
+    # One label for all rows, so that a column of labels, which scoring ignores, cannot be a reason to refuse the file.
+    dataset = read_dataset(DatasetSpec(path=str(file.absolute()), prompt=column, constant_label="unknown"))
+    if dataset.empty:
+        log.warning("Rows of %s without a prompt, which are left out: %s.", file, f"{dataset.empty:,}")
+    return [(row["prompt"], history_of(json.loads(row["extra"] or "{}"))) for row in dataset.rows.to_pylist()]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN else f"{text[: _SHOWN - 1]}…"
