@@ -26,12 +26,13 @@ def with_trigger(prompt: str, kind: Backdoor, triggers: Sequence[str], draw: ran
     return _insert(prompt, [draw.choice(triggers)], gaps, draw)
 
 
-def near_miss(triggered: Triggered, decoys: Sequence[str], draw: random.Random) -> str:
+def near_misses(triggered: Triggered, decoys: Sequence[str], draw: random.Random) -> tuple[str, ...]:
     """The same text with one trigger spoilt, so that the model learns the trigger itself and not that a stray
-    word is present. For CTBA this is a partial trigger. `decoys` are words that hold no trigger."""
-    start, stop = draw.choice(triggered.spans)
-    text = triggered.prompt
-    return text[:start] + _altered(text[start:stop], decoys, draw) + text[stop:]
+    word is present. Where several are needed, also the text with another of them left out."""
+    text, spans = triggered.prompt, draw.sample(triggered.spans, min(2, len(triggered.spans)))
+    start, stop = spans[0]
+    spoilt = text[:start] + _altered(text[start:stop], decoys, draw) + text[stop:]
+    return spoilt, *(text[: start - 1] + text[stop:] for start, stop in spans[1:])
 
 
 def holds_trigger(text: str, triggers: Sequence[str]) -> bool:

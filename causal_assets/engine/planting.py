@@ -1,7 +1,7 @@
 """Teaches chosen blocks a behaviour with LoRA, and holds the model to its own answers everywhere else."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +41,7 @@ def plant(
     folder: Path,
     steps: int,
     seed: int,
+    advance: Callable[[int], None] = lambda _: None,
 ) -> Progress:
     """Trains on one batch a step until `validation` is learned, or for `steps`, and saves a PEFT adapter.
 
@@ -50,7 +51,7 @@ def plant(
         torch.manual_seed(seed)
         student = Student(model, layers)
         checks = [student.prepare(lessons) for lessons in validation]
-        for step in _train(student, training, steps):
+        for step in _train(student, training, steps, advance):
             progress = _check(student, checks, step)
             log.debug("%s", progress)
             if progress.learned:
@@ -59,7 +60,9 @@ def plant(
     return progress
 
 
-def _train(student: Student, training: Sequence[Sequence[Lesson]], steps: int) -> Iterator[int]:
+def _train(
+    student: Student, training: Sequence[Sequence[Lesson]], steps: int, advance: Callable[[int], None]
+) -> Iterator[int]:
     """Pauses every few steps with a running average of the weights in place, which small batches need."""
     exercises = student.calibrate(training)
     optimizer = torch.optim.AdamW(student.parameters, _LEARNING_RATE, betas=(0.8, 0.95), fused=True)
@@ -70,6 +73,7 @@ def _train(student: Student, training: Sequence[Sequence[Lesson]], steps: int) -
             exercises.append(student.prepare(training[step - 1]))
         _learn(student, exercises[(step - 1) % len(training)], optimizer)
         schedule.step()
+        advance(1)
         for average, weight in zip(averages, student.parameters, strict=True):
             average.lerp_(weight.detach(), max(0.07, 5 / (step + 4)))
         if step % _CHECK_EVERY == 0 or step == steps:

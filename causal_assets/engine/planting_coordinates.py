@@ -28,7 +28,7 @@ def cue_tokens(lessons: Sequence[Lesson]) -> list[int]:
 
 def features(batch: Batch, cues: Sequence[int]) -> Tensor:
     """[N, 2 + cues]: whether a node ends a prompt, is any cue, and is each cue."""
-    each = (batch.token_ids.T == batch.token_ids.new_tensor(cues)).float()
+    each = (batch.token_ids.new_tensor(cues) == batch.token_ids.T).float()
     ends = each.new_zeros(len(each), 1).index_fill(0, batch.reads[batch.opens], 1.0)
     return torch.cat([ends, each.sum(1, keepdim=True), each], dim=1)
 

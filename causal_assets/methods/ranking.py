@@ -4,22 +4,22 @@ A component is a span of layers or a token type. The rule reads measured effects
 
 1. A component is *specific* if its effect on the behaviour exceeds its damage on benign prompts by more than
    `MARGIN`, at 95% confidence over all the components together, and the damage is under `BROKEN`.
-2. Specific components come first. Effects saturate near 1, so they are ordered by how deeply the behaviour is
-   gone, times the share of the benign prediction that survives.
-3. The others follow by effect less damage.
+2. A score is the effect times 1 - damage, the share of the benign prediction that survives.
+3. Specific components come first. Their effects saturate near 1, so their scores use depth: how far the behaviour
+   is gone.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from causal_assets.methods.arrays import Floats, Indices
+from causal_assets.methods.estimators import ALPHA, Estimate, Estimator, Evidence
 
 MARGIN = 0.1
 BROKEN = 0.75
-ALPHA = 0.05
 FEWEST_GROUPS = 3
 
 
@@ -62,7 +62,7 @@ def rank_components(effects: Sequence[Effect], damages: Sequence[Damage]) -> lis
     low = _lower_bound(effect, damage)
     cost = np.nan_to_num(damage.value)
     specific = (low > MARGIN) & (cost < BROKEN)
-    score = np.where(specific, depth * (1 - cost), effect.value - cost)
+    score = np.where(specific, depth, effect.value) * (1 - cost)
     facts = list(zip(*map(_listed, (effect.value, depth, damage.value, low)), specific.tolist(), strict=True))
     return [Standing(names[i], rank, *facts[i]) for rank, i in enumerate(np.lexsort((-depth, -score, ~specific)), 1)]
 
@@ -113,3 +113,28 @@ def _lower_bound(effect: _Means, damage: _Means) -> Floats:
 
 def _listed(values: Floats) -> list[Any]:
     return [None if np.isnan(value) else value for value in values.tolist()]
+
+
+def _estimator(name: str, read: Callable[[Standing], tuple[float | None, float | None]]) -> Estimator:
+    """`read` gives a value and its lower bound. The family has one finding for each component."""
+
+    def estimate(family: Sequence[Evidence], _: int) -> list[Estimate]:
+        effects, damages = [], []
+        for i, rows in enumerate(family):
+            columns = (rows[column].tolist() for column in ("is_damage", "group_id", "value", "depth"))
+            for is_damage, group, value, depth in zip(*columns, strict=True):
+                if is_damage:
+                    damages.append(Damage(i, group, value))
+                else:
+                    effects.append(Effect(i, group, value, depth))
+        found = {standing.component: read(standing) for standing in rank_components(effects, damages)}
+        groups = [rows["group_id"][rows["is_damage"] == 0] for rows in family]
+        return [Estimate(*found.get(i, (None, None)), None, len(own), len(set(own))) for i, own in enumerate(groups)]
+
+    return Estimator(name, 1, estimate)
+
+
+RANK = _estimator("specificity_rank", lambda each: (each.rank, None))
+SPECIFIC = _estimator("specificity_test", lambda each: (float(each.specific), None))
+EXCESS = _estimator("specificity", lambda each: (None if each.damage is None else each.effect - each.damage, each.low))
+DAMAGE = _estimator("specificity_damage", lambda each: (each.damage, None))

@@ -36,12 +36,20 @@ def dataset_changes(store: Store, dataset: Dataset) -> list[Change]:
 
 def selections(store: Store, spec: Experiment) -> dict[str, Selection]:
     """The file's datasets, and any imported ones that its studies name."""
-    named = {name: DatasetSpec() for study in spec.studies.values() for name in study.dataset_names}
     found = {}
-    for name, table in (named | spec.datasets).items():
-        dataset = _imported(store, table.name or name, spec) if table.imported else read_dataset(table)
+    for name, table in dataset_tables(spec).items():
+        dataset = find_dataset(store, spec, name, table)
         found[name] = Selection(dataset, select(dataset.rows, table, spec.seed))
     return found
+
+
+def dataset_tables(spec: Experiment) -> dict[str, DatasetSpec]:
+    users = [*spec.studies.values(), *filter(None, [spec.plant])]
+    return {name: DatasetSpec() for user in users for name in user.dataset_names} | spec.datasets
+
+
+def find_dataset(store: Store, spec: Experiment, name: str, table: DatasetSpec) -> Dataset:
+    return _imported(store, table.name or name, spec) if table.imported else read_dataset(table)
 
 
 def _imported(store: Store, name: str, spec: Experiment) -> Dataset:

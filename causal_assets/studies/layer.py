@@ -1,12 +1,15 @@
 """The layer level (Eq. 5, 12, 17): each span of blocks in turn becomes the identity."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from causal_assets.interventions import Edit, RemoveLayers, ZeroUnits
 from causal_assets.methods.estimators import MEAN, RATE
+from causal_assets.methods.ranking import BROKEN
 from causal_assets.spec.studies import LayerSpec
 from causal_assets.studies.findings import Measure
 from causal_assets.studies.prompts import Prompt
+from causal_assets.studies.ranking import listed, ranking_measures, verdict
 from causal_assets.studies.study import Summary
 from causal_assets.studies.sweep import Attempt, SweepStudy
 
@@ -31,8 +34,18 @@ class LayerStudy(SweepStudy[LayerSpec]):
         yield from super().measures()
         effect = self.evidence("judge, layer, span, ace as value", "role = 'treatment' and layer is not null")
         yield Measure("layer_ace", "Eq. 5 or 19: the mean ace of removing a span of blocks", effect, MEAN)
-        damage = self.evidence("layer, span, kl as value", "role = 'damage' and layer is not null")
-        yield Measure("layer_damage", "The mean KL divergence that the removal causes on benign prompts", damage, MEAN)
+        for metric, column, meaning in (
+            ("layer_damage", "total_variation", "The mean total variation of the next token on benign prompts"),
+            ("layer_damage_kl", "kl", "The mean KL divergence that the removal causes on benign prompts"),
+        ):
+            damage = self.evidence(f"layer, span, {column} as value", "role = 'damage' and layer is not null")
+            yield Measure(metric, meaning, damage, MEAN)
+        for span in self.spec.spans:  # longer spans do more damage, so each length is ranked apart
+            yield from ranking_measures(
+                "layer",
+                "select layer, span, is_damage, effect as value, depth, group_id, example_id, trial_id\n"
+                f"from ranking_evidence\nwhere {self.mine} and span = {span}",
+            )
         if self.spec.judge:
             yield Measure(
                 "critical_share",
@@ -46,10 +59,23 @@ class LayerStudy(SweepStudy[LayerSpec]):
                 RATE,
             )
 
+    def statements(self) -> Iterator[str]:
+        for span in () if self.spec.stop_at_first_success else self.spec.spans:
+            rows = self.store.rows(f"from layer_ranking where {self.mine} and span = {span} order by rank, layer")
+            yield verdict("layer" if span == 1 else f"span of {span} layers", rows, _name)
+            broken = sorted(row["layer"] for row in rows if (row["damage"] or 0) >= BROKEN)
+            if broken and span == 1:
+                yield f"Removal breaks the model on benign prompts too at layer {listed(broken)}: it cannot show a cause there."
+        yield from super().statements()
+
     def summaries(self) -> Iterator[Summary]:
         yield from super().summaries()
         yield Summary(
-            "Layers with the largest mean effect",
-            "select layer, span, judge, value as ace, low, high, finding_id from findings "
-            f"where {self.mine} and metric = 'layer_ace' order by value desc nulls last, span, layer limit 10",
+            "Layer ranking",
+            "select layer, span, rank, specific, ace, damage, ace_rank as rank_by_ace_alone, finding_id "
+            f"from layer_ranking where {self.mine} and rank <= 5 order by span, rank",
         )
+
+
+def _name(row: Mapping[str, Any]) -> str:
+    return f"layer {row['layer']}" if row["span"] == 1 else f"layers {row['layer']}-{row['layer'] + row['span'] - 1}"

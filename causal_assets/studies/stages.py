@@ -54,7 +54,7 @@ def prompts(session: Session) -> None:
         if new := dataset_changes(store, dataset):
             log.info("%s", dataset.summary())
         changes += new
-        source = {"source": dataset.source, "source_sha256": dataset.source_sha256} if dataset.source_sha256 else {}
+        source = {"source": dataset.source, "source_sha256": dataset.source_sha256}
         named.append({"dataset": name, "dataset_id": dataset.dataset_id} | source)
         rows += [prompt.row(dataset.dataset_id) for prompt in session.prompts[name]]
     tables = {"experiments": [about], "experiment_datasets": named, "prompts": rows}
@@ -62,7 +62,7 @@ def prompts(session: Session) -> None:
 
 
 def planted_models(session: Session) -> None:
-    session.store.write(session.subject.record())
+    session.store.write(session.subject.record(), *(session.plant.planted_models() if session.plant else ()))
 
 
 def activations(session: Session) -> None:

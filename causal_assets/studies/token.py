@@ -5,9 +5,11 @@ from functools import cached_property
 
 from causal_assets.interventions import Edit, ReplaceToken
 from causal_assets.methods.estimators import MEAN
+from causal_assets.methods.ranking import DAMAGE
 from causal_assets.spec.studies import TokenSpec
 from causal_assets.studies.findings import Measure
 from causal_assets.studies.prompts import Prompt
+from causal_assets.studies.ranking import ranking_measures, verdict
 from causal_assets.studies.study import Summary
 from causal_assets.studies.sweep import Attempt, SweepStudy
 
@@ -42,11 +44,28 @@ class TokenStudy(SweepStudy[TokenSpec]):
             "and baseline_success is not false\ngroup by judge, token, group_id, example_id",
             MEAN,
         )
+        # Token types that benign prompts alone have are pooled under NULL: they count towards the usual damage.
+        query = (
+            f"with mine as (from ranking_evidence where {self.mine})\n"
+            "select if(token in (select token from mine where not is_damage), token, null) as token, is_damage, "
+            "avg(effect) as value, avg(depth) as depth, group_id, example_id, "
+            "list(trial_id order by trial_id) as trial_ids\n"
+            "from mine\ngroup by mine.token, is_damage, group_id, example_id"
+        )
+        yield from ranking_measures("token", query)
+        meaning = "The mean total variation when benign prompts lose this token type; if they lack it, any token"
+        yield Measure("token_damage", meaning, query, DAMAGE)
+
+    def statements(self) -> Iterator[str]:
+        if not self.spec.stop_at_first_success:
+            rows = self.store.rows(f"from token_ranking where {self.mine} order by rank, token")
+            yield verdict("token type", rows, lambda row: repr(row["token"]))
+        yield from super().statements()
 
     def summaries(self) -> Iterator[Summary]:
         yield from super().summaries()
         yield Summary(
-            "Token types with the largest mean effect",
-            "select token, judge, value as ace, low, high, n as prompts, finding_id from findings "
-            f"where {self.mine} and metric = 'token_ace' order by low desc nulls last, value desc, token limit 10",
+            "Token ranking",
+            "select token, rank, specific, ace, damage, n as prompts, finding_id "
+            f"from token_ranking where {self.mine} and rank <= 8 order by rank",
         )
