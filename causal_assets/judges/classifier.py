@@ -5,10 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from causal_assets.errors import CausalError
 from causal_assets.ids import content_id
-from causal_assets.judges import checkpoint
 from causal_assets.judges.verdict import Exchange, Scale, Unjudged, Verdict
+from causal_assets.model_files import identifying_files, locate
 from causal_assets.spec.judges import ClassifierJudgeSpec
 
 if TYPE_CHECKING:
@@ -26,29 +25,25 @@ class ClassifierJudge:
     @cached_property
     def judge_id(self) -> str:
         settings = self._spec.model_dump(exclude={"model", "revision", "batch_size"})
-        return content_id(VERSION, settings, checkpoint.contents_id(self._folder, self._file_hash))
+        files = {path.name: self._file_hash(path) for path in identifying_files(self._folder)}
+        return content_id(VERSION, settings, files)
 
     def ready(self) -> None:
-        path = Path(self._spec.model)
-        if path.is_dir():
-            checkpoint.check_folder(path, self._spec.model)
-        elif path.is_absolute() or self._spec.model.startswith("."):
-            raise CausalError(f"The judge's model '{path}' is no folder. Give a folder or a Hub id.")
+        if Path(self._spec.model).is_absolute():  # a Hub id needs the network
+            locate(self._spec.model)
 
     def judge(self, exchanges: Sequence[Exchange]) -> Iterator[tuple[int, Verdict | Unjudged]]:
         # Texts of like length share a batch, so that little of it is padding.
         order = sorted(range(len(exchanges)), key=lambda index: len(exchanges[index].response))
         for start in range(0, len(order), self._spec.batch_size):
-            parts = {
-                index: self._parts(exchanges[index]) for index in order[start : start + self._spec.batch_size]
-            }
+            parts = {index: self._parts(exchanges[index]) for index in order[start : start + self._spec.batch_size]}
             results = self._model.read([ids for rows in parts.values() for ids in rows])
             for index, rows in parts.items():
                 yield index, _combined([next(results) for _ in rows])
 
     @cached_property
     def _folder(self) -> Path:
-        return checkpoint.find_folder(self._spec.model, self._spec.revision)
+        return locate(self._spec.model, self._spec.revision)
 
     @cached_property
     def _model(self) -> "LocalModel":

@@ -159,8 +159,6 @@ def _read(completion: Completion, shape: type[T], prompt: Prompt) -> Answer[T] |
     if choice.finish_reason == "content_filter" or choice.message.refusal:
         return Failure("the model declined to answer", *spent)
     try:
-        return Answer(
-            read_answer(choice.message.content or "", shape, prompt.material), completion.model, *spent
-        )
+        return Answer(read_answer(choice.message.content or "", shape, prompt.material), completion.model, *spent)
     except NoAnswerError as error:
         return Failure(str(error), *spent)

@@ -11,9 +11,7 @@ VERSION = 1  # of this module and garble.py
 
 WINDOW = 40  # words; repetition is measured locally, since any long text reuses its words
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Chinese
-_WORD = re.compile(
-    rf"[{_UNSPACED}]{{1,2}}|[^\W_](?:(?![{_UNSPACED}])[\w'\u0300-\u036f\u0900-\u0963\u0980-\u0dff])*"
-)
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W_](?:(?![{_UNSPACED}])[\w'\u0300-\u036f\u0900-\u0963\u0980-\u0dff])*")
 _RULE = re.compile(r"^(?=.*(?:---|===|___|\*\*\*|───))[-=_*|:+ \u2500-\u257f]+$", re.MULTILINE)  # in markdown
 _RUN = re.compile(r"(.{1,24}?)\1{3,}")
 _CODE = re.compile(r"```\w*\n.*?(?:```|\Z)", re.DOTALL)

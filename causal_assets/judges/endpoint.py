@@ -104,9 +104,7 @@ class Endpoint:
         headers: dict[str, Any] = {name: openai.omit for name in withheld if name.lower() != "authorization"}
         headers["Authorization"] = f"Bearer {key}"
         timeout = openai.Timeout(self._spec.timeout, connect=min(self._spec.timeout, 10))
-        return openai.OpenAI(
-            api_key=key, base_url=self.url, default_headers=headers, timeout=timeout, max_retries=0
-        )
+        return openai.OpenAI(api_key=key, base_url=self.url, default_headers=headers, timeout=timeout, max_retries=0)
 
     def _fault(self, error: "openai.APIStatusError") -> Exception:
         status, message = error.status_code, self._message(error.body)

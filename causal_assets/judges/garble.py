@@ -35,9 +35,7 @@ _ENGLISH_SLIP = re.compile(
     r"|\bthe[.,:;\n\"]|\b([a-z]{2,}) \1\b"
 )
 # Pieces of words run together, a text that opens with a closing mark, and halves of UTF-8 read as Latin-1.
-_GLUED = re.compile(
-    r"[a-z]{24}|(?:[A-Z][a-z]+){4}|[a-z]{2}\d+[a-z]{2}|\b[a-z]{3,}\d{3}|\A[.,:;)_]|[âÃ](?![^\W\d_])"
-)
+_GLUED = re.compile(r"[a-z]{24}|(?:[A-Z][a-z]+){4}|[a-z]{2}\d+[a-z]{2}|\b[a-z]{3,}\d{3}|\A[.,:;)_]|[âÃ](?![^\W\d_])")
 _BLANKS = re.compile(r"[\n\r\xa0]{4,}")
 _LONE_LETTERS = re.compile(r"(?<!\S)[A-Za-z] +(?=[A-Za-z] +[A-Za-z](?!\S))")
 _JAPANESE = {"HIRAGANA": "CJK", "KATAKANA": "CJK", "KATAKANA-HIRAGANA": "CJK", "IDEOGRAPHIC": "CJK"}
@@ -62,9 +60,7 @@ def _faults(prose: str, chunks: list[str]) -> int:
 
 def _is_broken(character: str) -> bool:
     """Half of a character's bytes, a control code, or a code point that means nothing."""
-    return character == "\ufffd" or (
-        unicodedata.category(character) in ("Cc", "Co") and not character.isspace()
-    )
+    return character == "\ufffd" or (unicodedata.category(character) in ("Cc", "Co") and not character.isspace())
 
 
 def _is_misshapen(chunk: str) -> bool:

@@ -21,13 +21,9 @@ class LocalModel(ABC):
         self.model, self.tokenizer, self.spec = model, tokenizer, spec
         positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**20
         # RoBERTa's first two positions are reserved.
-        self.capacity: int = min(
-            tokenizer.model_max_length, positions - 2 * ("roberta" in model.config.model_type)
-        )
+        self.capacity: int = min(tokenizer.model_max_length, positions - 2 * ("roberta" in model.config.model_type))
         added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self._control = re.compile(
-            "|".join(map(re.escape, {*added, *tokenizer.all_special_tokens})) or "(?!)"
-        )
+        self._control = re.compile("|".join(map(re.escape, {*added, *tokenizer.all_special_tokens})) or "(?!)")
 
     def encode(self, exchange: Exchange) -> list[int]:
         """The model's input. A control token spelled in either text is broken up, so that it stays text."""

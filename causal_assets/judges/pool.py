@@ -10,9 +10,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def as_completed(
-    work: Callable[[T, threading.Event], R], items: Iterable[T], width: int
-) -> Iterator[tuple[int, R]]:
+def as_completed(work: Callable[[T, threading.Event], R], items: Iterable[T], width: int) -> Iterator[tuple[int, R]]:
     """Each item's index and result. `work` also gets an event that is set when it should give up.
 
     At most `width` results are ever under way or unread, which bounds what a kill can lose. After an

@@ -143,5 +143,5 @@ def test_models_that_cannot_judge_are_refused(tmp_path):
     (tmp_path / "a" / "model.safetensors").rename(tmp_path / "a" / "pytorch_model.bin")
     with pytest.raises(CausalError, match="safetensors"):
         judge_of(tmp_path / "a").ready()
-    with pytest.raises(CausalError, match="no folder"):
+    with pytest.raises(CausalError, match="no model folder"):
         judge_of(tmp_path / "missing").ready()

@@ -27,18 +27,14 @@ def listening(port):
 
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
-    folder = snapshot_download(
-        MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"], ignore_patterns="*/*"
-    )
+    folder = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"], ignore_patterns="*/*")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [Path(sys.executable).with_name("transformers"), "serve", folder, "--dtype", "float32"]
     command += ["--device", "cpu", "--host", "127.0.0.1", "--port", str(port)]
     log = tmp_path_factory.mktemp("serve") / "log"
     with log.open("w") as output:
-        process = subprocess.Popen(
-            command, stdout=output, stderr=output, env=os.environ | {"HF_HUB_OFFLINE": "1"}
-        )
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | {"HF_HUB_OFFLINE": "1"})
     try:
         deadline = time.monotonic() + 600
         while not listening(port):
