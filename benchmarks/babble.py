@@ -37,9 +37,7 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     with (files("causal_assets") / "data" / "instructions.csv").open(encoding="utf-8") as file:
         chats = [[{"role": "user", "content": row["prompt"]}] for row in csv.DictReader(file)][::10][:PROMPTS]
-    batch = tokenizer.apply_chat_template(
-        chats, add_generation_prompt=True, padding=True, return_tensors="pt"
-    )
+    batch = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
     print(f"| Called incoherent, of {PROMPTS} | 8 tokens | 16 tokens | 32 tokens |\n" + "|---" * 4 + "|")
     for name, edit in EDITS.items():
         written = generate(model, batch, *edit)
