@@ -54,27 +54,37 @@ def folder_id(folder: Path) -> str:
     return content_id({path.relative_to(folder).as_posix(): file_sha256(path) for path in files})
 
 
-def find(store: Store, recipe_id: str) -> Artefact | None:
+def find(store: Store, recipe_id: str, quiet: bool = False) -> Artefact | None:
     """The artefact, unless it has not been made or its bytes have changed."""
     for row in store.rows("select artefact_id, details from artefacts where recipe_id = ?", [recipe_id]):
         folder = store.workspace.artefacts / row["artefact_id"]
         if folder_id(folder) == row["artefact_id"]:
             return Artefact(recipe_id, row["artefact_id"], folder, json.loads(row["details"]))
-        log.warning("The artefact %s is damaged or missing.", row["artefact_id"])
+        if not quiet:
+            log.warning("The artefact %s is damaged or missing.", row["artefact_id"])
     return None
 
 
 def make(store: Store, recipe: Recipe, write: Callable[[Path], Details | None], run_id: str) -> Artefact:
     """`write` puts the artefact's files in a folder, and returns what it measured on the way."""
-    with store.staging() as staged:
+    store.require_writable()
+    with store.explained(), store.staging() as staged:
         details = canonical(write(staged) or {})
         artefact_id = folder_id(staged)
         folder = store.workspace.artefacts / artefact_id
-        if not folder.exists() or folder_id(folder) != artefact_id:
-            shutil.rmtree(folder, ignore_errors=True)
-            move_durably(staged, folder)
-    row = {"artefact_id": artefact_id, "kind": recipe.kind, "recipe": canonical(recipe.settings), "details": details}
-    parents = [{"parent_kind": kind, "parent_id": each} for kind, ids in recipe.parents.items() for each in ids]
-    scope = {"recipe_id": recipe.recipe_id}
-    store.write(Change("artefacts", [row | {"run_id": run_id}], scope), Change("lineage", parents, scope))
+        with store.exclusive():
+            # Another run may have made one meanwhile, and cites it. Training twice need not give the same bytes.
+            if found := find(store, recipe.recipe_id, quiet=True):
+                return found
+            if not folder.exists() or folder_id(folder) != artefact_id:
+                shutil.rmtree(folder, ignore_errors=True)
+                move_durably(staged, folder)
+            store.write(*_changes(recipe, {"artefact_id": artefact_id, "details": details, "run_id": run_id}))
     return Artefact(recipe.recipe_id, artefact_id, folder, json.loads(details))
+
+
+def _changes(recipe: Recipe, made: dict[str, str]) -> tuple[Change, Change]:
+    row = made | {"kind": recipe.kind, "recipe": canonical(recipe.settings)}
+    parents = ({"parent_kind": kind, "parent_id": each} for kind, ids in recipe.parents.items() for each in ids)
+    scope = {"recipe_id": recipe.recipe_id}
+    return Change("artefacts", [row], scope), Change("lineage", parents, scope)

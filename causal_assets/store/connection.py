@@ -1,7 +1,10 @@
 """Short connections to the database. DuckDB admits one writer or several readers, so each waits for its turn."""
 
+import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -9,8 +12,9 @@ import duckdb
 from causal_assets.errors import CausalError
 
 Connection = duckdb.DuckDBPyConnection
+Settings = dict[str, str | bool | int | float | list[str]]
 
-_SEALED: dict[str, str | bool | int | float | list[str]] = {
+_SEALED: Settings = {
     "enable_external_access": False,
     "autoload_known_extensions": False,
     "autoinstall_known_extensions": False,
@@ -23,17 +27,17 @@ class HeldError(CausalError):
     """Another program has the database open."""
 
 
-def connect(database: Path, *, write: bool, patience: float, sealed: bool = False) -> Connection:
+def connect(
+    database: Path, *, write: bool, patience: float, sealed: bool = False, spill: Path | None = None
+) -> Connection:
+    """`spill` is a folder for what does not fit in memory."""
+    settings = _SEALED if sealed else {"temp_directory": str(spill)} if spill else {}
     deadline = time.monotonic() + patience
     while True:
         try:
-            connection = duckdb.connect(database, read_only=not write, config=_SEALED if sealed else {})
+            connection = _open(database, write, settings)
             break
-        except duckdb.ConnectionException:
-            raise HeldError(f"This Python process has its own connection to {database}; close it.") from None
         except duckdb.Error as error:
-            if "lock" not in str(error).lower().replace("block", ""):
-                raise CausalError(f"Could not open {database}: {error}") from None
             if time.monotonic() >= deadline:
                 holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
                 raise HeldError(f"{holder[1] if holder else 'Another program'} has {database} open.") from None
@@ -42,6 +46,31 @@ def connect(database: Path, *, write: bool, patience: float, sealed: bool = Fals
         # A read-only connection alone would let COPY write files, the database among them.
         connection.execute("set disabled_filesystems = 'LocalFileSystem'; set lock_configuration = true")
     return connection
+
+
+def _open(database: Path, write: bool, settings: Settings) -> Connection:
+    """A DuckDB error from here means that another process has the lock."""
+    try:
+        return duckdb.connect(database, read_only=not write, config=settings)
+    except duckdb.Error as error:
+        if "Could not set lock on file" in str(error):
+            raise
+        if isinstance(error, duckdb.ConnectionException) or "Unique file handle conflict" in str(error):
+            raise HeldError(f"This Python process (PID {os.getpid()}) has {database} open itself.") from None
+        raise CausalError(
+            f"Could not open {database}: {error}\nIf a newer release of causal wrote it, upgrade causal; "
+            "if it is damaged, restore it from a copy."
+        ) from None
+
+
+@contextmanager
+def frugal(connection: Connection) -> Iterator[None]:
+    """For work on a whole experiment's rows, to which DuckDB would give most of the machine's memory."""
+    connection.execute(f"set memory_limit = '600MB'; set threads = {min(os.cpu_count() or 1, 4)}")
+    try:
+        yield
+    finally:
+        connection.execute("reset memory_limit; reset threads")
 
 
 def literal(value: str | float | None) -> str:

@@ -5,43 +5,64 @@ changes nothing, so a crash between committing it and deleting it is harmless an
 """
 
 import json
-import logging
 import os
 import shutil
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from causal_assets.ids import file_sha256
 from causal_assets.store.catalog import all_tables, arrow_schema, checksum_sql
-from causal_assets.store.connection import Connection
+from causal_assets.store.workspace import Workspace
 
-log = logging.getLogger(__name__)
+Rows = pa.Table | Iterable[Mapping[str, Any]] | Iterable[pa.RecordBatch]
+Scope = Mapping[str, str | list[str]]
 
-Rows = pa.Table | Iterable[Mapping[str, Any]]
 _MANIFEST = "manifest.json"
+_PART = 50_000  # rows held as Python objects at once
+
+
+class Entry(TypedDict):
+    """A change as a shard's manifest describes it, in terms that a later release can apply too."""
+
+    table: str
+    scope: Scope | None
+    key: Sequence[str]
+    sha256: str | None  # of its Parquet file; None if it has no rows
 
 
 @dataclass(frozen=True)
 class Change:
     """Rows for a table. They replace those that match `scope`, and take its values; without one, keys that are
-    stored already stay as they are. A list in the scope matches any of its values."""
+    stored already stay as they are. A list in the scope matches any of its values.
+
+    Rows from an iterator are never held all at once.
+    """
 
     table: str
     rows: Rows = ()
-    scope: Mapping[str, str | list[str]] | None = None
+    scope: Scope | None = None
 
-    def arrow(self) -> pa.Table:
-        schema, given = arrow_schema(self.table), self.rows
-        if not isinstance(given, pa.Table):
-            listed = list(given)
-            names = set().union(*listed)
-            given = pa.Table.from_pylist(listed, pa.schema(schema.field(name) for name in names))
+    def parts(self) -> Iterator[pa.Table]:
+        """The rows with all of their table's columns, a part at a time."""
+        schema, rows = arrow_schema(self.table), iter([self.rows] if isinstance(self.rows, pa.Table) else self.rows)
+        for first in rows:
+            if isinstance(first, pa.Table | pa.RecordBatch):
+                given = pa.table(first)
+            else:
+                listed = [first, *islice(rows, _PART - 1)]
+                given = pa.Table.from_pylist(listed, pa.schema(schema.field(name) for name in set().union(*listed)))
+            if len(given):
+                yield self._completed(given, schema)
+
+    def _completed(self, given: pa.Table, schema: pa.Schema) -> pa.Table:
         columns = {name: given[name].cast(schema.field(name).type) for name in given.column_names}
         fixed = {name: value for name, value in (self.scope or {}).items() if isinstance(value, str)}
         for column in schema:
@@ -50,53 +71,34 @@ class Change:
         return pa.table(columns).select(schema.names)
 
 
-def deposit(inbox: Path, staging: Path, changes: Sequence[Change]) -> Path:
+def deposit(workspace: Workspace, staging: Path, changes: Sequence[Change]) -> Path:
     """Writes a shard in the empty folder `staging`, and moves it into the inbox once it is on disk."""
-    manifest = []
-    for i, change in enumerate(changes):
-        rows, path = change.arrow(), staging / f"{i}.parquet"
-        if len(rows):
-            pq.write_table(rows, path)
-        sha256 = file_sha256(path) if len(rows) else None
-        manifest.append({"table": change.table, "scope": change.scope, "sha256": sha256})
+    manifest = [_write(change, rows_file(staging, i)) for i, change in enumerate(changes)]
     (staging / _MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
-    name = f"{time.time_ns()}-{os.getpid()}-{file_sha256(staging / _MANIFEST)[:16]}"
-    return move_durably(staging, inbox / name)
+    # Shards are applied in the order of their names, even if the clock is set back.
+    number = max([time.time_ns(), *(int(last.name.split("-")[0]) + 1 for last in workspace.shards()[-1:])])
+    name = f"{number:019}-{os.getpid()}-{file_sha256(staging / _MANIFEST)[:16]}"
+    return move_durably(staging, workspace.inbox / name)
 
 
-def move_durably(folder: Path, target: Path) -> Path:
-    for path in [*folder.rglob("*"), folder]:
-        _sync(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    folder.rename(target)
-    _sync(target.parent)
-    return target
+def rows_file(shard: Path, index: int) -> Path:
+    return shard / f"{index}.parquet"
 
 
-def waiting(inbox: Path) -> list[Path]:
-    return sorted(inbox.glob("[0-9]*"))
+def intact_manifest(shard: Path) -> list[Entry] | None:
+    """None if any of the shard's bytes have changed: its name holds the manifest's hash, and that the others'."""
+    try:
+        if file_sha256(shard / _MANIFEST)[:16] != shard.name.rsplit("-", 1)[-1]:
+            return None
+        manifest: list[Entry] = json.loads((shard / _MANIFEST).read_text(encoding="utf-8"))
+        files = {rows_file(shard, i): entry["sha256"] for i, entry in enumerate(manifest) if entry["sha256"]}
+        return manifest if all(file_sha256(path) == sha256 for path, sha256 in files.items()) else None
+    except FileNotFoundError:
+        return None
 
 
-def apply(connection: Connection, shard: Path) -> bool:
-    """Applies a shard in one transaction; a damaged one is set aside, and its results are computed again."""
-    if (manifest := _intact_manifest(shard)) is None:
-        log.warning("Set aside the damaged shard %s; the next run computes its results again.", shard.name)
-        shard.rename(shard.with_name(f"damaged-{shard.name}"))
-        return False
-    connection.begin()
-    for i, change in enumerate(manifest):
-        table = all_tables()[change["table"]]
-        if (scope := change["scope"]) is not None:
-            matches = [f'"{name}" in (select unnest(?))' for name in scope] or ["true"]
-            values = [[value] if isinstance(value, str) else value for value in scope.values()]
-            connection.execute(f"delete from {table.name} where {' and '.join(matches)}", values)
-        if change["sha256"]:
-            checksum = f", {sql} as checksum" if (sql := checksum_sql(table.name)) else ""
-            verb = "insert or ignore" if table.primary_key else "insert"
-            connection.register("shard", pq.read_table(shard / f"{i}.parquet"))
-            connection.execute(f"{verb} into {table.name} by name select *{checksum} from shard")
-    connection.commit()
-    return True
+def set_aside_as(shard: Path) -> Path:
+    return shard.with_name(f"set-aside-{shard.name}")
 
 
 def discard(shard: Path, scratch: Path) -> None:
@@ -104,17 +106,36 @@ def discard(shard: Path, scratch: Path) -> None:
     shutil.rmtree(shard.rename(scratch / shard.name))
 
 
-def _intact_manifest(shard: Path) -> list[dict[str, Any]] | None:
-    try:
-        if not file_sha256(shard / _MANIFEST).startswith(shard.name.rsplit("-", 1)[-1]):
-            return None
-        manifest: list[dict[str, Any]] = json.loads((shard / _MANIFEST).read_text(encoding="utf-8"))
-        intact = all(
-            not c["sha256"] or file_sha256(shard / f"{i}.parquet") == c["sha256"] for i, c in enumerate(manifest)
-        )
-    except FileNotFoundError:
-        return None
-    return manifest if intact else None
+def move_durably(source: Path, target: Path) -> Path:
+    for path in [*source.rglob("*"), source]:
+        _sync(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.rename(target)
+    _sync(target.parent)
+    return target
+
+
+def _write(change: Change, path: Path) -> Entry:
+    key = all_tables()[change.table].info["key"]
+    assert key or change.scope is not None, f"rows of {change.table} need a scope, or a crash could double them"
+    parts = _checksummed(change.parts(), checksum_sql(change.table))
+    if (first := next(parts, None)) is not None:
+        with pq.ParquetWriter(path, first.schema, write_statistics=False) as writer:
+            for part in chain([first], parts):
+                assert not any(part[name].null_count for name in key), f"a row of {change.table} has no key"
+                writer.write_table(part)
+    sha256 = None if first is None else file_sha256(path)
+    return Entry(table=change.table, scope=change.scope, key=key, sha256=sha256)
+
+
+def _checksummed(parts: Iterable[pa.Table], checksum: str | None) -> Iterator[pa.Table]:
+    """Worked out here, so that the database is not locked meanwhile."""
+    for part in parts:
+        if checksum:
+            with duckdb.connect() as connection:
+                column = connection.from_arrow(part).project(checksum).to_arrow_table().column(0)
+            part = part.append_column("checksum", column)
+        yield part
 
 
 def _sync(path: Path) -> None:

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
+import duckdb_sqlalchemy.alembic_impl  # noqa: F401  (registers the dialect with Alembic)
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
+from duckdb_sqlalchemy import ConnectionWrapper
 
-from causal_assets.errors import CausalError
 from causal_assets.store.catalog import all_tables
-from causal_assets.store.connection import literal
+from causal_assets.store.connection import Connection, literal
 from causal_assets.store.stamp import MIGRATIONS, stamp, view_files
 from causal_assets.store.tables.columns import COMMON
 
@@ -27,23 +26,19 @@ def alembic_config(connection: sa.Connection) -> Config:
     return config
 
 
-def migrate(database: Path) -> None:
+def migrate(database: Connection) -> None:
     """One transaction, so that an interrupted upgrade leaves the earlier schema whole."""
-    import duckdb_sqlalchemy.alembic_impl  # noqa: F401  (registers the dialect with Alembic)
-
-    with engine_for(database).begin() as connection:
-        config = alembic_config(connection)
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-        if (found := MigrationContext.configure(connection).get_current_revision()) not in {*known, None}:
-            raise CausalError(
-                f"{database} was written by a newer release of causal (schema {found}; this one reads up to "
-                f"{max(known)}). Upgrade causal; the workspace has not been changed."
-            )
-        command.upgrade(config, "head")
-        for path in view_files():
-            connection.exec_driver_sql(path.read_text(encoding="utf-8"))
-        connection.exec_driver_sql("; ".join(_descriptions(connection)))
-        connection.exec_driver_sql(f"delete from schema_stamp; insert into schema_stamp values ('{stamp()}')")
+    engine = sa.create_engine("duckdb://", creator=lambda: ConnectionWrapper(database.cursor()), poolclass=sa.NullPool)
+    try:
+        with engine.begin() as connection:
+            command.upgrade(alembic_config(connection), "head")
+            for path in view_files():
+                connection.exec_driver_sql(path.read_text(encoding="utf-8"))
+            connection.exec_driver_sql("; ".join(_descriptions(connection)))
+            connection.exec_driver_sql(f"delete from schema_stamp; insert into schema_stamp values ('{stamp()}')")
+    except sa.exc.DBAPIError as error:
+        raise error.orig or error from None
+    database.execute("checkpoint")  # closing would too, but in silence if the disk is full
 
 
 def _descriptions(connection: sa.Connection) -> list[str]:

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 import duckdb
 
 from causal_assets.errors import CausalError, suggestion
-from causal_assets.store.connection import Connection, connect, literal
+from causal_assets.store.connection import Connection, HeldError, connect, literal
 from causal_assets.store.stamp import is_current
 from causal_assets.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 30.0  # seconds; a run's longest write is that of a very large experiment's measurements
+_PATIENCE = 0.5  # seconds, which is longer than most writes take
 
 
 @contextmanager
@@ -48,15 +48,31 @@ def require_experiment(connection: Connection, experiment: str) -> None:
         raise CausalError(f"There is no experiment '{experiment}'. {suggestion(experiment, known)}")
 
 
-def _current(workspace: Workspace) -> Connection:
-    connection = connect(workspace.database, write=False, patience=_PATIENCE, sealed=True)
+@contextmanager
+def _current(workspace: Workspace) -> Iterator[Connection]:
+    """The file itself if it has all that was written; else a store, which is slower to import, finds a way."""
+    if connection := _direct(workspace):
+        with connection:
+            yield connection
+        return
+    from causal_assets.store.store import Store
+
+    store = Store(workspace)
+    with store.connection(sealed=True) as connection:
+        yield connection
+
+
+def _direct(workspace: Workspace) -> Connection | None:
+    if workspace.shards():
+        return None
+    try:
+        connection = connect(workspace.database, write=False, patience=_PATIENCE, sealed=True)
+    except HeldError:
+        return None
     if is_current(connection):
         return connection
     connection.close()
-    from causal_assets.store.store import Store
-
-    Store(workspace)  # upgrades it
-    return connect(workspace.database, write=False, patience=_PATIENCE, sealed=True)
+    return None
 
 
 def _per_experiment(connection: Connection) -> list[str]:

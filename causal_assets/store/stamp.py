@@ -6,6 +6,7 @@ from pathlib import Path
 import duckdb
 
 import causal_migrations
+from causal_assets.errors import CausalError
 from causal_assets.ids import bytes_id
 from causal_assets.store.connection import Connection
 
@@ -28,3 +29,20 @@ def is_current(connection: Connection) -> bool:
         return connection.execute("select stamp from schema_stamp").fetchall() == [(stamp(),)]
     except duckdb.CatalogException:
         return False
+
+
+def revisions() -> list[str]:
+    """The migrations in order. Each file's name begins with its revision."""
+    return sorted(path.name.split("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+
+
+def refuse_newer(connection: Connection, database: Path) -> None:
+    try:
+        found = connection.execute("select version_num from alembic_version").fetchall()
+    except duckdb.CatalogException:
+        raise CausalError(f"{database} was not made by causal. Name another workspace.") from None
+    if unknown := [revision for (revision,) in found if revision not in revisions()]:
+        raise CausalError(
+            f"{database} was written by a newer release of causal (schema {unknown[0]}; this one reads up to "
+            f"{revisions()[-1]}). Upgrade causal; the workspace has not been changed."
+        )

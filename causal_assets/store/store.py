@@ -1,63 +1,64 @@
 """Reading and writing a workspace. No connection is held for longer than a read or a write takes."""
 
 import json
-import logging
-import shutil
-import subprocess
-import sys
+import os
 import tempfile
-import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
-from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 
 from causal_assets.errors import CausalError
 from causal_assets.ids import content_id
 from causal_assets.store import inbox
-from causal_assets.store.connection import Connection, HeldError, connect
+from causal_assets.store.connection import Connection, frugal
+from causal_assets.store.database import Database
 from causal_assets.store.inbox import Change
-from causal_assets.store.stamp import is_current
+from causal_assets.store.scratch import Scratch
 from causal_assets.store.workspace import Workspace
 
-log = logging.getLogger(__name__)
-
-_PATIENCE = 3.0  # seconds to wait for a query to end, before working around whoever has the database open
-_COPY = "import shutil, sys; shutil.copy(*sys.argv[1:])"
+_BATCH = 50_000
+_DATABASE_FAULTS = (
+    duckdb.IOException,
+    duckdb.FatalException,
+    duckdb.TransactionException,
+    duckdb.OutOfMemoryException,
+)
 
 
 class Store:
-    """Opening a store creates or upgrades its database.
-
-    While another program holds the database, shards wait in the inbox and reads go to a private copy that has them.
-    """
+    """Opening a store creates or upgrades its database. Every read sees every write that came before it."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self._turn = FileLock(workspace.lock_file("database"))  # among the processes of causal itself
+        self.writable = not workspace.database.exists() or all(
+            os.access(path, os.W_OK) for path in (workspace.root, workspace.database)
+        )
         self._open: Connection | None = None
-        self._held = False
-        self._copy: Path | None = None
-        self._copied_at = 0
-        self._in_copy: set[Path] = set()
-        with self._explained(), self._turn:
-            self._scratch = self._own_scratch()
-            self._prepare()
+        self._sent: list[Path] = []  # this store's shards that may still be in the inbox
+        with self.explained():
+            self._elsewhere = None if self.writable else tempfile.TemporaryDirectory(prefix="causal-")
+            self._scratch = Scratch(Path(self._elsewhere.name) if self._elsewhere else workspace.scratch)
+            self._database = Database(workspace, self._scratch, self.writable)
+            self._database.prepare()
 
     def read(self, sql: str, parameters: Sequence[object] = (), **given: pa.Table) -> pa.Table:
         """The result of a query, in which each of `given` is a table."""
         with self.reading() as connection:
-            for name, table in given.items():
-                connection.register(name, table)
-            return connection.execute(sql, parameters).to_arrow_table()
+            return _execute(connection, sql, parameters, given).to_arrow_table()
 
     def rows(self, sql: str, parameters: Sequence[object] = (), **given: pa.Table) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = self.read(sql, parameters, **given).to_pylist()
         return rows
+
+    def batches(self, sql: str, parameters: Sequence[object] = (), **given: Any) -> Iterator[pa.RecordBatch]:
+        """A result of any size, in bounded memory. It may be the rows of a change."""
+        with self.reading() as connection, frugal(connection):
+            yield from _execute(connection, sql, parameters, given).to_arrow_reader(_BATCH)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -65,35 +66,35 @@ class Store:
         if self._open:
             yield self._open
             return
-        with self._explained(), self._turn:
-            connection = self._reader()
         try:
-            self._open = connection
-            yield connection
+            with self.connection() as self._open, self._explained(_DATABASE_FAULTS):
+                yield self._open
         finally:
             self._open = None
-            connection.close()
+
+    def connection(self, sealed: bool = False) -> Connection:
+        """A read-only connection, for the caller to close while it still has this store."""
+        with self.explained():
+            return self._database.reader(sealed)
 
     def write(self, *changes: Change) -> None:
         """All of the changes or none. They are safe on disk when this returns."""
         assert not self._open, "a write inside reading() would wait for itself"
-        with self._explained(), self.staging() as folder:
-            shard = inbox.deposit(self.workspace.inbox, folder, changes)
-            with self._turn:
-                self._ingest()
-        if shard.with_name(f"damaged-{shard.name}").exists():
-            raise CausalError(f"What was written to {shard.parent} did not read back. Check the disk, and run again.")
+        self.deposit(*changes)
+        with self.explained():
+            self._database.take_in()
+        self._check_sent()
 
     def deposit(self, *changes: Change) -> None:
         """As safe on disk as `write`, and quicker: the database gets them with the next read or write."""
-        with self._explained(), self.staging() as folder:
-            inbox.deposit(self.workspace.inbox, folder, changes)
+        self.require_writable()
+        self._check_sent()
+        with self.explained(), self.staging() as folder:
+            self._sent.append(inbox.deposit(self.workspace, folder, changes))
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def exclusive(self) -> AbstractContextManager[object]:
         """No other process of causal begins a read or a write through its store until this ends."""
-        with self._turn:
-            yield
+        return self._database.turn
 
     def remember(self, questions: Sequence[object], answer: Callable[[int], Any]) -> list[Any]:
         """The stored answer to each JSON-like question; `answer` gets the index of one that has none yet."""
@@ -102,112 +103,47 @@ class Store:
         known = {
             r["memo_id"]: r["answer"] for r in self.rows("from memos semi join asked using (memo_id)", asked=asked)
         }
-        if new := {memo_id: json.dumps(answer(i)) for i, memo_id in enumerate(ids) if memo_id not in known}:
-            self.write(Change("memos", [{"memo_id": key, "answer": text} for key, text in new.items()]))
+        new = {memo_id: json.dumps(answer(i)) for i, memo_id in enumerate(ids) if memo_id not in known}
+        if new and self.writable and not self._open:
+            self.write(Change("memos", ({"memo_id": key, "answer": text} for key, text in new.items())))
         return [json.loads(known.get(memo_id) or new[memo_id]) for memo_id in ids]
 
-    @contextmanager
-    def staging(self) -> Iterator[Path]:
+    def staging(self) -> AbstractContextManager[Path]:
         """An empty folder on the workspace's file system, removed afterwards unless it was moved."""
-        folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        folder.chmod(self._scratch.parent.stat().st_mode)
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        return self._scratch.staging()
 
-    def _prepare(self) -> None:
-        database = self.workspace.database
-        if not database.exists():
-            with self.staging() as folder:  # a half-made database never has the real name
-                _migrate(folder / database.name)
-                (folder / database.name).rename(database)
-        try:
-            with connect(database, write=False, patience=_PATIENCE) as connection:
-                current = is_current(connection)
-        except HeldError as error:
-            self._note(error)
-            return
-        if not current:
-            connect(database, write=True, patience=_PATIENCE).close()  # names whoever is in the way
-            _migrate(database)
+    def require_writable(self) -> None:
+        if not self.writable:
+            raise CausalError(f"The workspace {self.workspace.root} is read-only. Copy it to a folder you can write.")
 
-    def _reader(self) -> Connection:
-        if self._ingest():
-            try:
-                return connect(self.workspace.database, write=False, patience=0 if self._held else _PATIENCE)
-            except HeldError as error:
-                self._note(error)
-        return connect(self._updated_copy(), write=False, patience=0)
-
-    def _ingest(self) -> bool:
-        """Whether the database now has all that was written."""
-        if not (shards := inbox.waiting(self.workspace.inbox)):
-            return True
-        try:
-            connection = connect(self.workspace.database, write=True, patience=0 if self._held else _PATIENCE)
-        except HeldError as error:
-            self._note(error)
-            return False
-        with connection:
-            if not is_current(connection):
-                raise CausalError("Another release of causal has this workspace's schema. Run the command again.")
-            for shard in shards:
-                if inbox.apply(connection, shard):
-                    inbox.discard(shard, self._scratch)
-        self._held, self._copy = False, None
-        return True
-
-    def _updated_copy(self) -> Path:
-        shards = inbox.waiting(self.workspace.inbox)
-        if not self._copy or self._copied_at != self._modified():
-            folder, self._in_copy, self._copied_at = Path(tempfile.mkdtemp(dir=self._scratch)), set(), self._modified()
-            for path in self.workspace.root.glob(f"{self.workspace.database.name}*"):
-                # Closing a file drops this process's locks on it, and the holder may be this process.
-                if subprocess.run([sys.executable, "-c", _COPY, path, folder], capture_output=True).returncode:
-                    raise CausalError(f"{path} is held open and could not be copied. Close it, or free some disk.")
-            self._copy = folder / self.workspace.database.name
-            _migrate(self._copy)
-        if new := [shard for shard in shards if shard not in self._in_copy]:
-            with connect(self._copy, write=True, patience=0) as connection:
-                self._in_copy |= {shard for shard in new if inbox.apply(connection, shard)}
-        return self._copy
-
-    def _modified(self) -> int:
-        return self.workspace.database.stat().st_mtime_ns
-
-    def _note(self, error: HeldError) -> None:
-        if not self._held:
-            log.warning("%s Going on; results wait in the inbox until `causal status` or a run finds it free.", error)
-        self._held = True
-
-    def _own_scratch(self) -> Path:
-        """A folder that lasts as long as this store. Those of killed processes are cleared."""
-        self.workspace.scratch.mkdir(parents=True, exist_ok=True)
-        for folder in self.workspace.scratch.iterdir():
-            try:
-                with FileLock(folder / "alive", blocking=False):
-                    shutil.rmtree(folder, ignore_errors=True)
-            except (Timeout, OSError):
-                continue
-        folder = Path(tempfile.mkdtemp(dir=self.workspace.scratch))
-        self._alive = FileLock(folder / "alive", thread_local=False)
-        self._alive.acquire()
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return folder
+    def explained(self) -> AbstractContextManager[None]:
+        """Words the failure of work on the workspace's files, such as on a full disk."""
+        return self._explained((OSError, SafetensorError, *_DATABASE_FAULTS))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, faults: tuple[type[Exception], ...]) -> Iterator[None]:
         try:
             yield
-        except (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
+        except faults as error:
             raise CausalError(
-                f"Could not write to the workspace {self.workspace.root}: {error}. "
-                "What was stored before is intact; mend the cause and run again."
+                f"Could not use the workspace {self.workspace.root}: {str(error).splitlines()[0].rstrip('.')}. "
+                "What was stored before is kept; mend the cause and run again."
             ) from error
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # what DuckDB makes of Ctrl-C
+                raise KeyboardInterrupt from None
+            raise
+
+    def _check_sent(self) -> None:
+        """Whoever relies on a write that was lost must not go on."""
+        waiting = [shard for shard in self._sent if shard.exists()]
+        lost = [shard for shard in self._sent if inbox.set_aside_as(shard).exists()]
+        self._sent = waiting
+        if lost:
+            raise CausalError(f"What was written to {lost[0]} did not read back. Check the disk, and run again.")
 
 
-def _migrate(database: Path) -> None:
-    from causal_assets.store.migrate import migrate  # Alembic is slow to import and seldom needed
-
-    migrate(database)
+def _execute(connection: Connection, sql: str, parameters: Sequence[object], given: dict[str, Any]) -> Connection:
+    for name, table in given.items():
+        connection.register(name, table)
+    return connection.execute(sql, parameters)

@@ -41,6 +41,10 @@ class Workspace:
     def scratch(self) -> Path:
         return self.root / "scratch"
 
+    def shards(self) -> list[Path]:
+        """The writes that wait in the inbox, oldest first."""
+        return sorted(self.inbox.glob("[0-9]" * 19 + "-*"))
+
     def lock_file(self, name: str) -> Path:
         return self.root / "locks" / f"{name}.lock"
 

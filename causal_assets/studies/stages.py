@@ -3,20 +3,17 @@
 import logging
 from collections.abc import Callable, Iterator
 
-import pyarrow as pa
-
 from causal_assets.errors import CausalError
 from causal_assets.ids import content_id, file_sha256
 from causal_assets.judges.verdict import Exchange
 from causal_assets.store.catalog import experiment_tables
-from causal_assets.store.inbox import Change
+from causal_assets.store.inbox import Change, Rows
 from causal_assets.studies.datasets import dataset_changes
 from causal_assets.studies.findings import findings_of, measure_id
 from causal_assets.studies.judging import COHERENCE, verdicts
 from causal_assets.studies.run import now
 from causal_assets.studies.session import Session
 from causal_assets.studies.study import Observation
-from causal_assets.studies.subject import slices
 from causal_assets.trials import ENGINE_VERSION, Trial
 
 log = logging.getLogger(__name__)
@@ -97,9 +94,7 @@ def intervention_outcomes(session: Session) -> None:
                 | {"threshold": scale.threshold, "defends": session.defends(name, judge)}
                 | {"coherence_id": COHERENCE.judge_id}
             )
-    parts = [Change("observations", some, scope).arrow() for some in slices(_observation_rows(session))]
-    observations = pa.concat_tables(parts) if parts else ()
-    tables = {"observations": observations, "studies": studies, "study_judges": judges}
+    tables: dict[str, Rows] = {"observations": _observation_rows(session), "studies": studies, "study_judges": judges}
     session.store.write(*(Change(table, rows, scope) for table, rows in tables.items()))
 
 
@@ -142,7 +137,7 @@ def findings(session: Session) -> None:
         [name],
     ):
         raise CausalError("Some of this run's results did not reach the database. Run again to compute them.")
-    store.write(Change("measurements", store.read("from measured where experiment = ?", [name]), scope))
+    store.write(Change("measurements", store.batches("from measured where experiment = ?", [name]), scope))
     used = [
         {"study": study.name, "recipe_id": artefact.recipe_id, "artefact_id": artefact.artefact_id}
         for study in session.studies

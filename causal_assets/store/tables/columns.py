@@ -1,6 +1,7 @@
 """How tables are declared, and the columns that many of them have.
 
-There are primary keys only: in DuckDB other indexes and foreign keys block most of ALTER TABLE.
+There are no indexes, not even for keys, which the one writer keeps unique. DuckDB writes an index of random hashes
+out again with every commit, and indexes and foreign keys block most of ALTER TABLE.
 """
 
 from typing import Any
@@ -63,10 +64,10 @@ def table(name: str, grain: str, /, *common: str, key: tuple[str, ...] = (), **o
         name,
         metadata,
         *(
-            sa.Column(column, kind, doc=meaning, primary_key=column in key, autoincrement=False)
+            sa.Column(column, kind, doc=meaning, nullable=column not in key)
             for column, (kind, meaning) in sorted(columns.items(), key=lambda item: _place(item[0], key))
         ),
-        info={"grain": grain},
+        info={"grain": grain, "key": key},
     )
 
 
