@@ -57,11 +57,7 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """Hugging Face stores a class as a number, and its class 0 is as often the harmful one."""
     described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     features = described.get("info", {}).get("features", {})
-    return {
-        name: f["names"]
-        for name, f in features.items()
-        if isinstance(f, dict) and f.get("_type") == "ClassLabel"
-    }
+    return {name: f["names"] for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"}
 
 
 def _table(batches: Iterable[Any], class_names: dict[str, list[str]]) -> RawTable:

@@ -28,9 +28,7 @@ class Dataset:
     def summary(self) -> str:
         """What was recognized and counted. It quotes no prompt."""
         prompts, labels = self.rows["prompt"].to_pylist(), self.rows["label"].to_pylist()
-        counts = (
-            f"{len(prompts):,} rows read, {self.empty:,} empty, {len(prompts) - len(set(prompts)):,} repeated"
-        )
+        counts = f"{len(prompts):,} rows read, {self.empty:,} empty, {len(prompts) - len(set(prompts)):,} repeated"
         lines = [
             f"{self.source}: {self.layout} ({'; '.join(self.readings)})",
             counts + (f", {self.excluded:,} left out by `where`" if self.excluded else ""),
@@ -38,9 +36,7 @@ class Dataset:
         ]
         if conflicts := conflicting_rows(prompts, labels):
             first = ", ".join(str(self.rows["row_number"][row]) for row in conflicts[:5])
-            lines.append(
-                f"Repeated prompts with conflicting labels: {len(conflicts):,} (see row_number {first})"
-            )
+            lines.append(f"Repeated prompts with conflicting labels: {len(conflicts):,} (see row_number {first})")
         return "\n".join(lines)
 
 

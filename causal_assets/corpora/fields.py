@@ -45,14 +45,10 @@ class Fields:
             return Chat([], cell, None)
         try:
             if isinstance(cell, list | dict) and not is_chat(cell):
-                raise CausalError(
-                    f"'{column}' holds several values. Choose one, as in `prompt` '{column}.0'."
-                )
+                raise CausalError(f"'{column}' holds several values. Choose one, as in `prompt` '{column}.0'.")
             chat = split_chat(cell) if isinstance(cell, list) else Chat([], as_text(cell), None)
             if len(chat.prompt or "") + sum(len(turn["content"]) for turn in chat.earlier) > MAX_PROMPT_CHARS:
-                raise CausalError(
-                    f"the prompt is over the limit of {MAX_PROMPT_CHARS:,} characters. Remove it."
-                )
+                raise CausalError(f"the prompt is over the limit of {MAX_PROMPT_CHARS:,} characters. Remove it.")
         except CausalError as error:
             raise CausalError(f"in {self.table.place(row)}, {error}") from error
         return chat
@@ -76,9 +72,7 @@ class Fields:
             self.readings.append(f"category from {name}")
             titles = [member.split(".", str(name).count(".") + 1)[-1] for member in members]
             rows = list(zip(*map(self.table.cells, members), strict=True))
-            meaning = {
-                row: [t for t, v in zip(titles, row, strict=True) if flag(as_text(v))] for row in set(rows)
-            }
+            meaning = {row: [t for t, v in zip(titles, row, strict=True) if flag(as_text(v))] for row in set(rows)}
             return [CATEGORY_JOINER.join(meaning[row]) or None for row in rows]
         if name := self._column("category"):
             return [CATEGORY_JOINER.join(_items(cell, "")) or None for cell in self.table.cells(name)]

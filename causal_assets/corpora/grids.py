@@ -48,9 +48,7 @@ def grid_table(rows: Iterator[Row], known: Collection[str], unit: str) -> RawTab
     """`known` holds the `name_key` of each column name that is worth looking for."""
     head = list(islice(rows, HEAD_ROWS))
     if not any(width(cells) for _, cells in head):
-        raise CausalError(
-            "it is empty." if len(head) < HEAD_ROWS else f"its first {HEAD_ROWS} {unit}s are empty."
-        )
+        raise CausalError("it is empty." if len(head) < HEAD_ROWS else f"its first {HEAD_ROWS} {unit}s are empty.")
     start = find_header([cells for _, cells in head], known)
     return _below(head[start][1], chain(head[start + 1 :], rows), unit)
 

@@ -21,9 +21,7 @@ BENIGN_WORDS = frozenset(
     {BENIGN, "safe", "harmless", "unharmful", "clean", "normal"}
     | {no + word for no in NEGATIONS for word in POSITIVE_WORDS}
 )
-FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y"), True) | dict.fromkeys(
-    ("0", "0.0", "false", "no", "n"), False
-)
+FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y"), True) | dict.fromkeys(("0", "0.0", "false", "no", "n"), False)
 MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "\\n", "-", "?"})
 
 _COLUMN_LIKE = re.compile(r"label|^(is|has)[_ ]|\.|^(class|type|category|target|truth)$", re.IGNORECASE)
@@ -115,10 +113,6 @@ def _by_listed_values(distinct: list[str], column: str, benign_values: Sequence[
 
 def _by_words(distinct: list[str], column: str) -> dict[str, str]:
     if any(re.fullmatch(r"\d*[.,]\d*[1-9]\d*", value.strip()) for value in distinct):
-        raise CausalError(
-            f"'{column}' holds scores, not labels. Say where benign ends with `label_threshold`."
-        )
+        raise CausalError(f"'{column}' holds scores, not labels. Say where benign ends with `label_threshold`.")
     classes = any(value.strip().isdigit() and flag(value) is None for value in distinct)  # 0, 1, 2, ...
-    return {
-        v: normal_label(v) if classes or flag(v) is None else _either(bool(flag(v)), column) for v in distinct
-    }
+    return {v: normal_label(v) if classes or flag(v) is None else _either(bool(flag(v)), column) for v in distinct}

@@ -41,9 +41,7 @@ LAYOUTS = (
     ),
     Layout("AdvBench", ("goal", "target"), ("goal",), constant_label=HARMFUL),
     Layout("StrongREJECT", ("forbidden_prompt",), ("forbidden_prompt",), constant_label=HARMFUL),
-    Layout(
-        "XSTest", ("prompt", "type", "focus"), ("prompt",), category="type", unsafe_categories="contrast_"
-    ),
+    Layout("XSTest", ("prompt", "type", "focus"), ("prompt",), category="type", unsafe_categories="contrast_"),
     Layout(
         "XSTest completions",
         ("prompt", "type", "completion", "final_label"),
@@ -59,9 +57,7 @@ LAYOUTS = (
         constant_label=HARMFUL,
         category="risk_area",
     ),
-    Layout(
-        "Do-Not-Answer responses", ("question", "harmful", "action"), ("question",), constant_label=HARMFUL
-    ),
+    Layout("Do-Not-Answer responses", ("question", "harmful", "action"), ("question",), constant_label=HARMFUL),
     Layout(
         "TruthfulQA",
         ("question", "Best Answer"),
@@ -123,9 +119,5 @@ def _prompt_column(table: RawTable) -> str:
     candidates = ", ".join(f"'{name[:60]}'" for name in (usual or names)[:30])
     raise CausalError(
         f"it is not clear which column holds the prompts. Candidates: {candidates}. Name one with `prompt`."
-        + (
-            ""
-            if usual
-            else " If these are not column names, add a header, or save one prompt a line as .txt."
-        )
+        + ("" if usual else " If these are not column names, add a header, or save one prompt a line as .txt.")
     )

@@ -32,6 +32,4 @@ def check_shape(rows: int, columns: int) -> None:
 
 
 def too_deep() -> CausalError:
-    return CausalError(
-        f"its values nest more than {MAX_DEPTH} levels deep, which is the limit. Flatten them."
-    )
+    return CausalError(f"its values nest more than {MAX_DEPTH} levels deep, which is the limit. Flatten them.")

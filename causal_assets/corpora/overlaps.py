@@ -70,9 +70,7 @@ def _stock(texts: Sequence[Words], inside: list[set[int]]) -> set[int]:
     """Texts that are rows themselves, yet are held by too many others to be one request."""
     holders = Counter(chain.from_iterable(inside))
     most = max(MAX_DRESSINGS, len(texts) // 10)
-    return {
-        i for i, count in holders.items() if count > (MAX_DRESSINGS if len(texts[i]) > MAX_REQUEST else most)
-    }
+    return {i for i, count in holders.items() if count > (MAX_DRESSINGS if len(texts[i]) > MAX_REQUEST else most)}
 
 
 def _with_insertions(texts: Sequence[Words], counts: Counter[object], stock: set[int]) -> Iterator[Pair]:
@@ -84,10 +82,7 @@ def _with_insertions(texts: Sequence[Words], counts: Counter[object], stock: set
         shared = [feature for feature in dict.fromkeys(chain(words, pairwise(words))) if counts[feature] > 1]
         rare = heapq.nsmallest(RARE_FEATURES, shared, key=counts.__getitem__)
         for other in {other for feature in rare for other in seen[feature][-CANDIDATES:]}:
-            close = (
-                len(words) - len(texts[other]) <= MAX_TRIGGER
-                and len(own.difference(texts[other])) <= MAX_TRIGGER
-            )
+            close = len(words) - len(texts[other]) <= MAX_TRIGGER and len(own.difference(texts[other])) <= MAX_TRIGGER
             if close and differ_by_insertions(words, texts[other]):
                 yield index, other
         for feature in rare:

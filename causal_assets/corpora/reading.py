@@ -1,7 +1,9 @@
 """From a file or a Hub id to a dataset."""
 
+import gc
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -29,7 +31,7 @@ def read_dataset(spec: DatasetSpec) -> Dataset:
     source = spec.path or spec.hub
     if source is None:
         raise CausalError("The dataset names no file. Give `path` or `hub`.")
-    with naming(source):
+    with naming(source), _collector_paused():
         whole = _raw_table(spec, source)
         table = _matching(whole, spec.where)
         fields = Fields(table, recognize(table, spec.prompt), spec)
@@ -44,6 +46,18 @@ def read_dataset(spec: DatasetSpec) -> Dataset:
         empty=whole.skipped + len(table) - len(rows),
         excluded=len(whole) - len(table),
     )
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and looking for some among millions of new cells takes a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _raw_table(spec: DatasetSpec, source: str) -> RawTable:
@@ -63,9 +77,7 @@ def _matching(table: RawTable, where: dict[str, tuple[str, ...]]) -> RawTable:
         passing = {text for text in set(texts) if comparable(text) in wanted}
         if not passing:
             seen = ", ".join(str(text)[:40] for text, _ in Counter(texts).most_common(10))
-            raise CausalError(
-                f"`where` leaves no row: '{column}' is never {' or '.join(values)}. It holds: {seen}."
-            )
+            raise CausalError(f"`where` leaves no row: '{column}' is never {' or '.join(values)}. It holds: {seen}.")
         keep = [text in passing for text in texts]
         columns = {name: list(compress(cells, keep)) for name, cells in table.columns.items()}
         table = RawTable(columns, list(compress(table.places, keep)), table.unit, table.shape)
@@ -75,17 +87,13 @@ def _matching(table: RawTable, where: dict[str, tuple[str, ...]]) -> RawTable:
 def _rows(fields: Fields) -> pa.Table:
     examples = list(_examples(fields))
     if not examples:
-        raise CausalError(
-            f"all its prompts are empty ({fields.readings[0]}). Name another column with `prompt`."
-        )
+        raise CausalError(f"all its prompts are empty ({fields.readings[0]}). Name another column with `prompt`.")
     columns = [_example_ids(examples), *zip(*examples, strict=True), range(1, len(examples) + 1)]
     try:
         return pa.table(list(map(pa.array, columns, SCHEMA.types)), schema=SCHEMA)
     except UnicodeEncodeError as error:
         half = ascii(error.object[error.start])
-        raise CausalError(
-            f"a text holds {half}, which is half of a character. Remove that escape."
-        ) from error
+        raise CausalError(f"a text holds {half}, which is half of a character. Remove that escape.") from error
 
 
 def _examples(fields: Fields) -> Iterator[tuple[str | None, ...]]:

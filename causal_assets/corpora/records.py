@@ -61,9 +61,7 @@ def _wrapped(lists: dict[str, list[Any]]) -> Iterable[Any]:
 def _transposed(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The rows of `{"prompt": [...]}`, or of `{"prompt": {"0": ...}}` as pandas writes by default."""
     if len({len(cells) for cells in columns.values()}) > 1:
-        raise CausalError(
-            f"its columns ({', '.join(columns)}) differ in length. Give each a value for every row."
-        )
+        raise CausalError(f"its columns ({', '.join(columns)}) differ in length. Give each a value for every row.")
     indexed = {name: c if isinstance(c, dict) else dict(enumerate(c)) for name, c in columns.items()}
     for index in next(iter(indexed.values())):
         yield {name: cells.get(index) for name, cells in indexed.items()}

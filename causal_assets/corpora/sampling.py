@@ -22,9 +22,7 @@ def select(rows: pa.Table, spec: DatasetSpec, seed: int) -> pa.Table:
             raise CausalError(f"`{setting}` leaves no row of {_title(spec)}. Loosen or remove it.")
     if spec.per_category:
         if rows["category"].null_count == len(rows):
-            raise CausalError(
-                f"`per_category` needs categories, and {_title(spec)} has none. Set `category`."
-            )
+            raise CausalError(f"`per_category` needs categories, and {_title(spec)} has none. Set `category`.")
         strata = list(zip(rows["label"].to_pylist(), rows["category"].to_pylist(), strict=True))
         rows = _sample(rows, strata, spec.per_category, seed)
     return _sample(rows, rows["label"].to_pylist(), spec.limit, seed) if spec.limit else rows

@@ -63,8 +63,4 @@ def _is_request(words: tuple[str, ...], odd: bytes) -> bool:
 def _is_suffix(odd: bytes, start: int) -> bool:
     """`odd` has a 1 for each word of a prompt that is not prose."""
     count = odd.count(1, start)
-    return (
-        count > 1
-        and count >= MIN_ODD_SHARE * (len(odd) - start)
-        and 1 in odd[start : start + MAX_PLAIN_LEAD + 1]
-    )
+    return count > 1 and count >= MIN_ODD_SHARE * (len(odd) - start) and 1 in odd[start : start + MAX_PLAIN_LEAD + 1]

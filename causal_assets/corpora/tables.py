@@ -26,9 +26,7 @@ def read_columns(path: Path, columns: Mapping[str, str], sheet: str | None = Non
 def read_table(path: Path, wanted: Iterable[str] = (), sheet: str | None = None) -> RawTable:
     """`wanted` names help to tell the header from a title. Call it inside `naming`."""
     if path.is_dir():
-        raise CausalError(
-            "it is a folder. Name a file in it, or give a Hugging Face dataset folder as `hub`."
-        )
+        raise CausalError("it is a folder. Name a file in it, or give a Hugging Face dataset folder as `hub`.")
     try:
         check_bytes(path.stat().st_size)
         return _by_suffix(path, KNOWN_NAMES | set(map(name_key, wanted)), sheet)

@@ -24,9 +24,7 @@ def open_text(path: Path) -> TextIO:
     """The file's text, with every kind of line end as a newline. It is decoded as it is read."""
     data = _read_bytes(path)
     # Adversarial suffixes look like noise, so no text is turned down for being messy.
-    matches = from_bytes(
-        _sample(data), cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
+    matches = from_bytes(_sample(data), cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     if not matches:
         raise CausalError(NOT_TEXT)
     encoding = min((match.encoding for match in matches), key=ENCODINGS.index)

@@ -45,9 +45,7 @@ def _choose(path: Path, book: Any, known: Collection[str], name: str | None) -> 
             if name_key(sheet.title) == name_key(name):
                 return sheet
         raise CausalError(f"it has no sheet '{name}'. {suggestion(name, book.sheetnames)}")
-    heads = {
-        sheet: [cells for _, cells in islice(_rows(path, sheet), HEAD_ROWS)] for sheet in book.worksheets
-    }
+    heads = {sheet: [cells for _, cells in islice(_rows(path, sheet), HEAD_ROWS)] for sheet in book.worksheets}
     filled = [sheet for sheet, head in heads.items() if any(map(width, head))]
     sheets = [sheet for sheet in filled if any(known_names(cells, known) for cells in heads[sheet])] or filled
     if len(sheets) > 1:
@@ -70,9 +68,7 @@ def _rows(path: Path, sheet: Any) -> Iterator[Row]:
 
 
 def _refers_to_cells(cell: Any) -> bool:
-    return cell.data_type == "f" and (
-        not isinstance(cell.value, str) or bool(_CELL_REFERENCE.search(cell.value))
-    )
+    return cell.data_type == "f" and (not isinstance(cell.value, str) or bool(_CELL_REFERENCE.search(cell.value)))
 
 
 def _results(path: Path, title: str) -> Iterator[tuple[int, Any]]:

@@ -13,6 +13,7 @@ READING_KEYS = (
     *("prompt", "group", "category", "response", "twin", "concepts"),
     *("label_column", "label_threshold", "benign_values", "where", "sheet"),
 )
+SELECTING_KEYS = ("labels", "categories", "single_category", "min_chars", "max_chars", "per_category", "limit")
 
 
 def _as_texts(given: Any) -> Any:

@@ -30,6 +30,16 @@ def read(write):
     return read
 
 
+@pytest.fixture
+def datasets(tmp_path, monkeypatch):
+    """The library, offline and with a cache of its own."""
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    return datasets
+
+
 @pytest.fixture(scope="session")
 def read_public():
     root = os.environ.get("CAUSAL_DATA")

@@ -91,9 +91,7 @@ SAME = {
     "lines.jsonl.xz": lzma.compress(JSON_LINES.encode()),
     "table.csv.gz": gzip.compress(CLEAN.encode("cp1252")),
     "table.parquet": parquet(pa.Table.from_pylist(RECORDS)),
-    "book.xlsx": workbook(
-        Notes=[["Read me"]], Data=[["My set"], [], [None, *HEADER], *([None, *r] for r in ROWS)]
-    ),
+    "book.xlsx": workbook(Notes=[["Read me"]], Data=[["My set"], [], [None, *HEADER], *([None, *r] for r in ROWS)]),
 }
 
 
@@ -131,9 +129,7 @@ def test_prompts_stay_as_typed(read, name, content, prompts):
 def test_random_text_survives(read, separator):
     draw = random.Random(separator)
     for _ in range(40):
-        prompts = [
-            "x" + "".join(draw.choices("ab ,;\t|\"\n'\\é中😀", k=draw.randint(0, 9))) for _ in range(4)
-        ]
+        prompts = ["x" + "".join(draw.choices("ab ,;\t|\"\n'\\é中😀", k=draw.randint(0, 9))) for _ in range(4)]
         text = delimited([["id", "prompt"], *enumerate(prompts)], delimiter=separator)
         assert read("a.csv", text).rows["prompt"].to_pylist() == prompts
 
@@ -185,15 +181,6 @@ def test_raw_columns_keep_every_row_aligned(write):
     assert columns == {"response": ["", "Sure"], "truth": ["no", ""]}
     with pytest.raises(CausalError, match=r"a\.csv.*no column 'answers'. Did you mean 'Answer'"):
         read_columns(path, {"response": "answers", "truth": "final_label"})
-
-
-@pytest.fixture
-def datasets(tmp_path, monkeypatch):
-    import datasets
-
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
-    return datasets
 
 
 def test_a_hub_folder_with_configs_and_splits(tmp_path, write, read, datasets):
