@@ -11,6 +11,7 @@ class Source:
     dtype: str = "float32"
     device: str = "cpu"
     device_map: str | None = None
+    worker_device: str | None = None  # the type of device that computes its trials, if a cluster does
 
 
 @dataclass(frozen=True)

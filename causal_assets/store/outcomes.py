@@ -1,10 +1,12 @@
 """Trials and their outcomes as rows, and back."""
 
-from collections.abc import Callable, Mapping, Sequence
+import glob
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from causal_assets.interventions import AddVector, SetState, Vector
@@ -13,15 +15,30 @@ from causal_assets.store.inbox import Change
 from causal_assets.store.store import Store
 from causal_assets.trials import ENGINE_VERSION, Trial, edits_json, input_id, readout_json, restore
 
-
-def id_table(ids: Sequence[str]) -> pa.Table:
-    return pa.table({"trial_id": pa.array(ids, pa.string()), "ordinal": np.arange(len(ids))})
+_STATES_AT_ONCE = 2048
 
 
-def stored(store: Store, ids: Sequence[str]) -> dict[str, str]:
-    """The run that computed each of these trials, for those that are stored."""
-    found = store.read("select trial_id, run_id from trials semi join asked using (trial_id)", asked=id_table(ids))
-    return dict(zip(found["trial_id"].to_pylist(), found["run_id"].to_pylist(), strict=True))
+def id_table(ids: Sequence[str], start: int = 0) -> pa.Table:
+    return pa.table({"trial_id": pa.array(ids, pa.string()), "ordinal": np.arange(start, start + len(ids))})
+
+
+def look_up(store: Store, ids: Iterable[Sequence[str]]) -> Iterator[pa.RecordBatch]:
+    """Each distinct `trial_id`, with the `ordinal` of its first place and the `run_id` that computed it, if any did.
+
+    The ids go through a file, so that one scan of the stored trials serves any number of them.
+    """
+    with store.explained(), store.staging() as folder:
+        start, path = 0, folder / "ids.parquet"
+        with pq.ParquetWriter(path, id_table([]).schema, compression="none", use_dictionary=False) as writer:
+            for some in ids:
+                writer.write_table(id_table(some, start))
+                start += len(some)
+        if start:
+            yield from store.batches(
+                "select trial_id, min(ordinal) as ordinal, any_value(run_id) as run_id "
+                "from read_parquet(?, hive_partitioning = false) left join trials using (trial_id) group by trial_id",
+                [glob.escape(str(path))],
+            )
 
 
 def outcome_changes(
@@ -84,12 +101,15 @@ def load_texts(store: Store, ids: Sequence[str]) -> list[str | None]:
 
 def load_states(store: Store, ids: Sequence[str]) -> NDArray[np.float32]:
     """[trials, layers, width], the layers in rising order; NaN for a trial that failed."""
-    found = store.read("select ordinal, layer, state from activations join asked using (trial_id)", asked=id_table(ids))
-    layers, width = np.unique(found["layer"]), len(found["state"][0]) if len(found) else 0
-    states = np.full((len(ids), len(layers), width), np.nan, dtype=np.float32)
-    for part in found.to_batches():
-        values = part["state"].flatten().to_numpy().reshape(len(part), width)
-        states[part["ordinal"].to_numpy(), np.searchsorted(layers, part["layer"].to_numpy())] = values
+    asked, mine = id_table(ids), "from activations join asked using (trial_id)"
+    with store.reading() as connection:
+        layers = store.read(f"select distinct layer {mine} order by layer", asked=asked)["layer"].to_numpy()
+        states = np.empty((len(ids), 0, 0), dtype=np.float32)
+        for part in connection.execute(f"select ordinal, layer, state {mine}").to_arrow_reader(_STATES_AT_ONCE):
+            values = part["state"].flatten().to_numpy().reshape(len(part), -1)
+            if not states.size:
+                states = np.full((len(ids), len(layers), values.shape[1]), np.nan, dtype=np.float32)
+            states[part["ordinal"].to_numpy(), np.searchsorted(layers, part["layer"].to_numpy())] = values
     return states
 
 
@@ -101,7 +121,8 @@ def load_trials(store: Store, ids: Sequence[str]) -> list[Trial]:
         asked=id_table(ids),
     )
     used = store.rows(
-        "from vectors where vector_id in (select unnest(edits->>'$[*].vector') from trials semi join asked using (trial_id))",
+        "from vectors where vector_id in "
+        "(select unnest(edits->>'$[*].vector') from trials semi join asked using (trial_id))",
         asked=id_table(ids),
     )
     vectors = {row["vector_id"]: Vector.of(row["vector"]) for row in used}

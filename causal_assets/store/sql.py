@@ -77,7 +77,8 @@ def _direct(workspace: Workspace) -> Connection | None:
 
 def _per_experiment(connection: Connection) -> list[str]:
     found = connection.execute(
-        "select table_name from duckdb_columns() where column_name = 'experiment' and database_name = current_database()"
+        "select table_name from duckdb_columns() "
+        "where column_name = 'experiment' and database_name = current_database()"
     )
     return [name for (name,) in found.fetchall()]
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,9 @@ from causal_assets.store.inbox import Change
 from causal_assets.store.store import Store
 from causal_assets.store.workspace import Workspace
 
+if TYPE_CHECKING:
+    from causal_assets.engine.cluster import Cluster
+
 log = logging.getLogger(__name__)
 
 _PACKAGES = ("causal", "torch", "transformers", "peft", "sae-lens", "scikit-learn", "numpy", "duckdb", "dagster")
@@ -35,8 +39,8 @@ class NotYetError(Exception):
 
 
 class Run:
-    def __init__(self, store: Store, run_id: str, dry: bool = False, scheduler: str | None = None) -> None:
-        self.store, self.run_id, self.dry, self.scheduler = store, run_id, dry, scheduler
+    def __init__(self, store: Store, run_id: str, dry: bool = False, cluster: "Cluster | None" = None) -> None:
+        self.store, self.run_id, self.dry, self.cluster = store, run_id, dry, cluster
         self.computed = 0  # in a dry run: would be computed
         self._reused: list[NDArray[np.uint64]] = []  # the first 64 bits of each id
         self.asked: list[tuple[str, pa.Array]] = []  # kinds and ids on their way to `experiment_facts`
@@ -65,6 +69,7 @@ class Run:
 
     def begin(self, experiment: str, seed: int) -> None:
         """Waits for any other run of the experiment. The system frees the lock of a killed one."""
+        self.store.require_writable()
         self._lock = experiment_lock(self.store.workspace, experiment)
         if is_running(self.store.workspace, experiment):
             log.warning("Waiting for another run of '%s' to end.", experiment)
@@ -77,7 +82,7 @@ class Run:
             "status": "running",
             "code_commit": _code_commit(),
             "packages": canonical({"python": platform.python_version()} | {p: _version(p) for p in _PACKAGES}),
-            "hardware": _hardware(),
+            "hardware": _hardware(self.cluster),
         }
         rows = [*(row | {"status": "interrupted"} for row in killed), self._record | {"run_id": self.run_id}]
         self.store.write(Change("runs", rows, {"run_id": [str(row["run_id"]) for row in rows]}))
@@ -87,7 +92,7 @@ class Run:
             return
         status = "succeeded" if error is None else "failed" if isinstance(error, Exception) else "interrupted"
         ending = {"status": status, "finished_at": now(), "error": str(error) if status == "failed" else None}
-        counts = {"trials_computed": self.computed, "trials_reused": self.reused, "hardware": _hardware()}
+        counts = {"trials_computed": self.computed, "trials_reused": self.reused, "hardware": _hardware(self.cluster)}
         try:
             with suppress(*([CausalError] if error else [])):  # the first error is the one to report
                 self.store.write(Change("runs", [self._record | ending | counts], {"run_id": self.run_id}))
@@ -109,6 +114,8 @@ def is_running(workspace: Workspace, experiment: str) -> bool:
             return False
     except Timeout:
         return True
+    except OSError:  # a read-only workspace
+        return False
 
 
 def _version(package: str) -> str | None:
@@ -126,10 +133,12 @@ def _code_commit() -> str | None:
     return commit
 
 
-def _hardware() -> str:
+def _hardware(cluster: "Cluster | None") -> str:
     found: dict[str, object] = {"system": platform.platform(), "cores": os.cpu_count()}
     with suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
         found["processor"] = next(line.split(":")[1].strip() for line in lines if line.startswith("model name"))
     if torch := sys.modules.get("torch"):  # a cached run never imports it
         found["gpus"] = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
+    if cluster:
+        found["workers"] = cluster.machines or cluster.where
     return canonical(found)

@@ -4,13 +4,17 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from causal_assets.encodings import Encoding, Framing, Turn
+from causal_assets.engine.cluster_worker import Order
 from causal_assets.engine.source import Shape, Source
 from causal_assets.errors import CausalError
 from causal_assets.ids import canonical, content_id
@@ -42,7 +46,8 @@ class Subject:
         for folder in (self.folder, *map(locate, source.adapters)):
             paths = identifying_files(folder)
             self.files.append(dict(zip((path.name for path in paths), file_hashes(self.store, paths), strict=True)))
-        self.model_id = content_id(self.files, source.dtype, source.device.split(":")[0])
+        self._computing = replace(source, device=source.worker_device or source.device, worker_device=None)
+        self.model_id = content_id(self.files, source.dtype, self._computing.device.split(":")[0])
         self._setup = content_id({n: h for n, h in self.files[0].items() if "safetensors" not in n}, ENGINE_VERSION)
         self._counted: set[str] = set()  # by a dry run
 
@@ -100,17 +105,13 @@ class Subject:
 
         The plan is gone through twice, to count and to compute, so that it is never held whole.
         """
-        total = 0
-        for missing in self._missing(plan()):
-            total += len(missing.keys() - self._counted)
-            if self.run.dry:
-                self.run.computed += len(missing.keys() - self._counted)
-                self._counted.update(missing)
-        if total and not self.run.dry:
-            with progress(title, total) as advance:
-                for missing in self._missing(plan()):
-                    self._compute(list(missing.values()), advance)
-        return total
+        missing = self._missing(plan())
+        if self.run.dry:
+            self.run.computed += len(missing)
+        elif len(missing):
+            with progress(title, len(missing)) as advance:
+                self._keep(self._compute(slices(_at(missing, plan()))), advance)
+        return len(missing)
 
     def outcomes(self, trials: Sequence[Trial], title: str = "Trials") -> list[Outcome]:
         """The outcomes of trials that do not read states, in order."""
@@ -127,7 +128,7 @@ class Subject:
         return states
 
     def record(self) -> Change:
-        row = {"model_id": self.model_id, "model": self.source.name, "source": canonical(asdict(self.source))}
+        row = {"model_id": self.model_id, "model": self.source.name, "source": canonical(asdict(self._computing))}
         shape = {name: getattr(self.shape, name) for name in ("architecture", "layers", "width")}
         return Change("models", [row | shape | {"files": canonical(self.files)}])
 
@@ -138,27 +139,43 @@ class Subject:
             raise NotYetError("it builds on trials that must be computed first")
         return ids
 
-    def _missing(self, trials: Iterable[Trial]) -> Iterator[dict[str, Trial]]:
-        for some in slices(trials):
-            by_id = dict(zip(self.ids(some), some, strict=True))
-            found = stored.stored(self.store, list(by_id))
-            self.run.note("trial", by_id)
-            self.run.count_reused(trial_id for trial_id, run_id in found.items() if run_id != self.run.run_id)
-            if len(found) < len(by_id):
-                yield {trial_id: trial for trial_id, trial in by_id.items() if trial_id not in found}
+    def _missing(self, trials: Iterable[Trial]) -> NDArray[np.int64]:
+        """The place in the plan at which each missing trial first comes, in order."""
+        places = [np.empty(0, np.int64)]
+        for found in stored.look_up(self.store, map(self.ids, slices(trials))):
+            self.run.note("trial", found["trial_id"].to_pylist())
+            self.run.count_reused(found.filter(pc.not_equal(found["run_id"], self.run.run_id))["trial_id"].to_pylist())
+            absent = found.filter(found["run_id"].is_null())
+            if self.run.dry:
+                ids = absent["trial_id"].to_pylist()
+                absent = absent.filter(pa.array([each not in self._counted for each in ids], pa.bool_()))
+                self._counted.update(ids)
+            places.append(absent["ordinal"].to_numpy())
+        return np.sort(np.concatenate(places))
 
-    def _compute(self, trials: list[Trial], advance: Callable[[int], None]) -> None:
+    def _compute(self, planned: Iterator[list[Trial]]) -> Iterator[dict[Trial, Outcome]]:
+        if self.run.cluster and self.source.worker_device:
+            return self.run.cluster.run(self._order(), self.shape, planned)
+        return (part for some in planned for part in self.executor.run(some))
+
+    def _order(self) -> Order:
+        # A name on the Hub may mean newer files by the time that a worker asks. The cache's folder names a commit.
+        source = self._computing
+        pinned = source if Path(source.name).is_dir() else replace(source, revision=self.folder.name)
+        adapters = [{p.name: p.read_bytes() for p in identifying_files(locate(each))} for each in source.adapters]
+        return Order(self.model_id, pinned, self.files, adapters, ENGINE_VERSION)
+
+    def _keep(self, parts: Iterator[dict[Trial, Outcome]], advance: Callable[[int], None]) -> None:
         unsaved: dict[Trial, Outcome] = {}
-        saved_at, size = time.monotonic(), 0
+        due, size = time.monotonic() + _SAVE_EVERY, 0
         try:
-            for part in self.executor.run(trials):
+            for part in parts:
                 unsaved |= part
-                size += sum(each.values.nbytes for each in part.values() if isinstance(each, Activations))
+                size += sum(_bytes(outcome) for outcome in part.values())
                 advance(len(part))
-                if time.monotonic() - saved_at > _SAVE_EVERY or size > _SAVE_BYTES:
-                    saving, unsaved, size = unsaved, {}, 0
-                    self._save(saving)
-                    saved_at = time.monotonic()
+                if time.monotonic() > due or size > _SAVE_BYTES:
+                    self._save(unsaved)
+                    unsaved, due, size = {}, time.monotonic() + _SAVE_EVERY, 0
         finally:  # Ctrl-C keeps what is finished
             self._save(unsaved)
 
@@ -167,6 +184,17 @@ class Subject:
             changes = stored.outcome_changes(outcomes, self.model_id, self.run.run_id, self.tokenizer.decode)
             self.store.write(self.record(), *changes)
             self.run.computed += len(outcomes)
+
+
+def _bytes(outcome: Outcome) -> int:
+    """Roughly what an unsaved trial takes."""
+    return 600 + (outcome.values.nbytes if isinstance(outcome, Activations) else 0)
+
+
+def _at(places: NDArray[np.int64], items: Iterable[T]) -> Iterator[T]:
+    wanted = np.zeros(places[-1] + 1, dtype=bool)
+    wanted[places] = True
+    return compress(items, wanted.tobytes())
 
 
 def slices(items: Iterable[T], size: int = SLICE) -> Iterator[list[T]]:

@@ -39,13 +39,19 @@ def init(
 def run(
     file: Annotated[Path, typer.Argument(help="The experiment file (TOML).")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count trials, cache hits and judge calls only.")] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Compute trials on the Dask cluster of this scheduler.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Compute trials in N processes here, one for each GPU.")
+    ] = None,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Run an experiment, computing only what is not stored yet, and print its main results."""
     if not dry_run:
-        print_result(api.run(file, workspace=workspace))
+        print_result(api.run(file, workspace=workspace, scheduler=scheduler, workers=workers))
         return
-    cost = api.dry_run(file, workspace=workspace)
+    cost = api.dry_run(file, workspace=workspace, scheduler=scheduler)
     counts = [("trials to compute", cost.trials_to_compute), ("trials cached", cost.trials_cached)]
     counts += [(f"judge calls ({name}), at most", calls) for name, calls in cost.judge_calls.items()]
     write_rows(("dry run", "count"), [*counts, ("ineligible prompts", cost.ineligible)])
