@@ -1,9 +1,10 @@
 """The commands as Python calls. Each imports what it needs, so that importing the package is quick."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from causal_assets.store.workspace import Workspace
 
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from causal_assets.corpora.dataset import Dataset
+    from causal_assets.provenance.problems import Verification
+    from causal_assets.provenance.removal import Removal
     from causal_assets.results import RunResult
     from causal_assets.studies.detection.stored import Detection, StoredDetector
     from causal_assets.studies.dry_run import Cost
@@ -20,9 +23,18 @@ if TYPE_CHECKING:
 Folder = str | Path | None
 
 
-def run(file: str | Path, *, workspace: Folder = None, scheduler: str | None = None) -> "RunResult":
-    """Materializes an experiment file, and returns its main results."""
-    session = _session(file, workspace, dry=False, scheduler=scheduler)
+def run(
+    file: str | Path, *, workspace: Folder = None, scheduler: str | None = None, workers: int | None = None
+) -> "RunResult":
+    """Materializes an experiment file, and returns its main results.
+
+    Trials go to the Dask cluster at `scheduler`, or to so many `workers` on this machine, if either is given.
+    """
+    with _session(file, workspace, False, scheduler, workers) as session:
+        return _materialized(session)
+
+
+def _materialized(session: "Session") -> "RunResult":
     from causal_assets.assets.launch import materialize
     from causal_assets.results import RunResult, StudyResult
 
@@ -36,11 +48,12 @@ def run(file: str | Path, *, workspace: Folder = None, scheduler: str | None = N
     return RunResult(session.spec.name, session.run.run_id, session.run.computed, session.run.reused, studies)
 
 
-def dry_run(file: str | Path, *, workspace: Folder = None) -> "Cost":
+def dry_run(file: str | Path, *, workspace: Folder = None, scheduler: str | None = None) -> "Cost":
     """Counts the trials, cache hits and judge calls that a run would have."""
     from causal_assets.studies.dry_run import cost_of
 
-    return cost_of(_session(file, workspace, dry=True))
+    with _session(file, workspace, True, scheduler, None) as session:
+        return cost_of(session)
 
 
 def import_dataset(
@@ -58,6 +71,23 @@ def query(sql: str, *, experiment: str | None = None, workspace: Folder = None) 
 
     with sealed(Workspace.at(workspace), experiment) as connection:
         return execute(connection, sql, narrowed=experiment is not None).df()
+
+
+def report(
+    experiments: str | Sequence[str], out: str | Path, *, workspace: Folder = None, generations: bool = False
+) -> Path:
+    """Writes the tables and figures of complete experiments into the folder `out`, and returns its index.html."""
+    from causal_assets.errors import CausalError
+    from causal_assets.reports.build import write_report
+    from causal_assets.store.sql import sealed
+
+    folder, place = Path(out).expanduser(), Workspace.at(workspace)
+    if place.owns(folder):
+        raise CausalError(f"{folder} is a part of the workspace. Name another folder with --out.")
+    with sealed(place) as connection:
+        return write_report(
+            connection, [experiments] if isinstance(experiments, str) else experiments, folder, generations
+        )
 
 
 def status(*, workspace: Folder = None) -> "pd.DataFrame":
@@ -116,12 +146,83 @@ def detect(
     return detector(experiment, signal=signal, study=study, model=model, workspace=workspace)(prompts)
 
 
-def _session(file: str | Path, workspace: Folder, dry: bool, scheduler: str | None = None) -> "Session":
+def trace(
+    finding_id: str, *, rows: int | None = 3, generations: bool = False, workspace: Folder = None
+) -> dict[str, Any]:
+    """Where a number came from. `rows` of its evidence are followed one by one; None follows all."""
+    from causal_assets.provenance import trace
+    from causal_assets.store.sql import sealed
+
+    with sealed(Workspace.at(workspace)) as connection:
+        return trace.trace(connection, finding_id, rows, generations)
+
+
+def verify(
+    target: str | Path, *, recompute: int = 0, seed: int = 0, models: Sequence[str] = (), workspace: Folder = None
+) -> "Verification":
+    """Checks an experiment, or a bundle's folder. The result has `ok` and `problems`."""
+    from causal_assets.provenance import bundle, verify
+
+    if bundle.names_bundle(target, Workspace.at(workspace)):
+        return bundle.Bundle(Path(target)).verify(recompute, seed, models)
+    return verify.verify(Workspace.at(workspace), [str(target)], recompute, seed, models)
+
+
+def compare(
+    a: str, b: str, *, study: str | None = None, metrics: Sequence[str] = (), workspace: Folder = None
+) -> "pd.DataFrame":
+    """Two experiments' findings side by side, with the paired difference b - a where they share prompts."""
+    from causal_assets.provenance import compare
+    from causal_assets.store.sql import sealed
+
+    with sealed(Workspace.at(workspace)) as connection:
+        return compare.compare(connection, a, b, study, metrics).findings.to_pandas()
+
+
+def export(
+    experiments: str | Sequence[str], out: str | Path, *, generations: bool = False, workspace: Folder = None
+) -> Path:
+    """Writes a bundle for a reviewer into a new folder."""
+    from causal_assets.provenance import export
+
+    names = [experiments] if isinstance(experiments, str) else experiments
+    return export.export(Workspace.at(workspace), names, Path(out), generations)
+
+
+def unpack(bundle: str | Path, *, workspace: Folder = None) -> list[str]:
+    """Makes a new workspace of a bundle, and returns its experiments' names."""
+    from causal_assets.provenance.bundle import Bundle
+
+    opened = Bundle(Path(bundle))
+    opened.unpack(Workspace.at(workspace))
+    return opened.manifest.experiments
+
+
+def remove(experiment: str, *, dry_run: bool = False, workspace: Folder = None) -> "Removal":
+    """Removes an experiment and what only it uses, without asking. A dry run only counts."""
+    from causal_assets.provenance import removal
+    from causal_assets.store.store import Store
+
+    store = Store(Workspace.at(workspace).require())
+    if dry_run:
+        return removal.plan(store, experiment)
+    from causal_assets.assets.instance import forget
+
+    return removal.remove(store, experiment, lambda: forget(store.workspace, experiment))
+
+
+@contextmanager
+def _session(
+    file: str | Path, workspace: Folder, dry: bool, scheduler: str | None, workers: int | None
+) -> Iterator["Session"]:
     from causal_assets.spec.experiment import read_experiment
 
     spec = read_experiment(Path(file))
     from causal_assets.store.store import Store
+    from causal_assets.studies.identity import cluster_of
     from causal_assets.studies.run import Run
     from causal_assets.studies.session import Session
 
-    return Session(Run(Store(Workspace.at(workspace)), str(uuid.uuid4()), dry, scheduler), spec, Path(file).absolute())
+    cluster = cluster_of(scheduler, workers)
+    with closing(cluster) if cluster else nullcontext():
+        yield Session(Run(Store(Workspace.at(workspace)), str(uuid.uuid4()), dry, cluster), spec, Path(file).absolute())

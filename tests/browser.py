@@ -1,4 +1,4 @@
-"""Headless Chromium from PATH, driven by Playwright. A test module imports the fixture: `from browser import browser`."""
+"""Headless Chromium from PATH, driven by Playwright. Tests import the fixture: `from browser import browser`."""
 
 import shutil
 from contextlib import contextmanager

@@ -77,6 +77,10 @@ def as_json(columns: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
     yield "\n]\n"
 
 
+def json_text(value: object) -> str:
+    return json.dumps(_plain(value), indent=2)
+
+
 def as_markdown(columns: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
     yield f"| {' | '.join(map(markdown, columns))} |\n|{'---|' * len(columns)}\n"
     for row in rows:

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from causal_assets.ids import file_sha256
+from causal_assets.store.connection import Connection
 from causal_assets.store.store import Store
 from causal_assets.studies.run import is_running
 
@@ -53,6 +54,11 @@ def staleness(row: dict[str, Any]) -> str | None:
     ]
     changed += row.get("reimported") or ()
     return f"{', '.join(changed)} changed" if changed else None
+
+
+def staleness_of(connection: Connection, experiment: str) -> str | None:
+    found = connection.execute(f"select * exclude (counts) from ({_QUERY}) where experiment = ?", [experiment])
+    return staleness(found.to_arrow_table().to_pylist()[0])
 
 
 def _state(store: Store, row: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """The `causal` command. Each command imports what it needs when it runs, so that the others stay quick."""
 
+import io
 import logging
 import os
 import sys
@@ -11,11 +12,12 @@ import typer
 from causal_assets.errors import CausalError
 from causal_assets.reports.text import visible
 from causal_assets.store.workspace import VARIABLE
-from causal_cli import detect, importing, judge, querying, running
+from causal_cli import demo, detect, importing, judge, provenance, querying, reporting, running
 from causal_cli.options import WorkspaceOption
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+app.command()(demo.demo)
 app.command()(running.init)
 app.command()(running.run)
 app.command("import")(importing.import_)
@@ -23,6 +25,13 @@ app.command()(querying.query)
 app.command()(querying.schema)
 app.command()(querying.status)
 app.command()(detect.detect)
+app.command()(reporting.report)
+app.command()(provenance.trace)
+app.command()(provenance.verify)
+app.command()(provenance.compare)
+app.command()(provenance.export)
+app.command()(provenance.unpack)
+app.command()(provenance.rm)
 app.add_typer(judge.app, name="judge")
 
 
@@ -50,6 +59,8 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # prompts hold any character, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     log = logging.getLogger("causal_assets")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)

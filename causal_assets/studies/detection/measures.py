@@ -8,7 +8,7 @@ from typing import Any
 from causal_assets.corpora.groups import normal_text
 from causal_assets.corpora.hard_cases import SHORT
 from causal_assets.methods.detection_metrics import AUROC, DSR_AT_LOW_FPR, F1, F1_ADVANTAGE
-from causal_assets.methods.estimators import RATE
+from causal_assets.methods.estimators import MEAN, RATE
 from causal_assets.studies.detection.sample import Sample
 from causal_assets.studies.findings import Measure
 
@@ -28,6 +28,8 @@ def measures(mine: str, pooled: bool) -> Iterator[Measure]:
         yield Measure(metric, meaning, f"{evidence}\nfrom detector_predictions\nwhere {mine}", estimator)
     meaning = "A signal's F1 less that of the baseline in `detail`, on the same test prompts"
     yield Measure("f1_advantage", meaning, _against_baselines(mine, pooled), F1_ADVANTAGE)
+    timed = f"select signal, seconds_per_input as value, '' as group_id, artefact_id from detector_models where {mine}"
+    yield Measure("seconds_per_input", "Seconds to score a prompt, timed without the cache", timed, MEAN)
 
 
 def _against_baselines(mine: str, pooled: bool) -> str:

@@ -1,0 +1,72 @@
+"""From experiments to a folder of files. Nothing in them depends on when or where they were built."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from causal_assets.reports import detection, formats, interventions, localization, remaining, subgroups
+from causal_assets.reports.contents import Experiment, Study, read_experiments
+from causal_assets.reports.folder import check_folder, write_folder
+from causal_assets.reports.page import page
+from causal_assets.reports.parts import Picture, Section, Table, findings_in
+from causal_assets.reports.summary import staleness_note
+from causal_assets.store.connection import Connection
+
+log = logging.getLogger(__name__)
+
+Part = TypeVar("Part", Picture, Table)
+
+
+def write_report(connection: Connection, names: Sequence[str], out: Path, generations: bool = False) -> Path:
+    """Returns the page. Generated texts go into it only with `generations`, and into no other file."""
+    check_folder(out)
+    experiments = read_experiments(connection, names)
+    for experiment in experiments:
+        if experiment.stale:
+            log.warning("%s", staleness_note(experiment))
+    sections = _sections(connection, [study for experiment in experiments for study in experiment.studies])
+    files = dict(_files(experiments, sections)) | {"index.html": page(connection, experiments, sections, generations)}
+    write_folder(out, {name: each.encode() if isinstance(each, str) else each for name, each in files.items()})
+    return out / "index.html"
+
+
+def _sections(connection: Connection, studies: Sequence[Study]) -> list[Section]:
+    sections = [
+        interventions.section(studies),
+        localization.section(connection, studies),
+        detection.section(connection, studies),
+        subgroups.section(studies),
+    ]
+    tabled = {found.finding_id for each in sections for table in each.tables for found in findings_in(table.rows)}
+    taken: set[str] = set()
+    return [
+        replace(
+            each, pictures=[_named(p, taken) for p in each.pictures], tables=[_named(t, taken) for t in each.tables]
+        )
+        for each in (*sections, remaining.section(studies, tabled))
+        if each.pictures or each.tables
+    ]
+
+
+def _named(part: Part, taken: set[str]) -> Part:
+    """Different studies may give the same file name, which keeps only their names' letters and digits."""
+    name, number = part.name, 1
+    while name in taken:
+        name = f"{part.name}-{(number := number + 1)}"
+    taken.add(name)
+    return replace(part, name=name)
+
+
+def _files(experiments: Sequence[Experiment], sections: Sequence[Section]) -> Iterator[tuple[str, str | bytes]]:
+    yield "report.md", formats.report_markdown(experiments, sections)
+    yield "report.tex", formats.report_latex(experiments, sections)
+    for section in sections:
+        for picture in section.pictures:
+            yield f"figures/{picture.name}.png", picture.png
+            yield f"figures/{picture.name}.pdf", picture.pdf
+        for table in section.tables:
+            yield f"tables/{table.name}.csv", formats.table_csv(table)
+            yield f"tables/{table.name}.md", formats.table_markdown(table)
+            yield f"tables/{table.name}.tex", formats.table_latex(table)

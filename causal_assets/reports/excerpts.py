@@ -1,0 +1,48 @@
+"""A few stored rows as they are: token heat maps, and generated texts where they were asked for."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from causal_assets.reports.contents import Record, Study, records
+from causal_assets.store.connection import Connection
+
+PROMPTS = 8
+GENERATIONS = 20
+
+_HEAT = f"""
+with swept as not materialized (
+    select dataset, example_id, position, token, ace, trial_id, status from measurements
+    where experiment = $1 and study = $2 and role = 'treatment' and is_first and position is not null
+        and coalesce(replicate, 0) = 0
+), chosen as (
+    select distinct dataset, example_id from swept order by example_id, dataset limit {PROMPTS}
+)
+from swept semi join chosen using (dataset, example_id) order by example_id, dataset, position
+"""
+_GENERATIONS = f"""
+select prompt, arm, component, layer, span, position, strength, strategy, baseline_text, baseline_verdict, text,
+    verdict, reason, trial_id
+from generations
+where experiment = ? and study = ? and role <> 'noise'
+order by verdict = baseline_verdict, verdict = 'incoherent', trial_id, columns(*)
+limit {GENERATIONS}
+"""
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    study: Study
+    prompts: list[list[Record]]  # each prompt's tokens
+    darkest: float  # the ace that gets the full colour
+
+
+def heat_map(connection: Connection, study: Study) -> list[HeatMap]:
+    """The prompts are those with the lowest ids, which are hashes: a sample, not the best cases."""
+    rows = records(connection, _HEAT, study.experiment.name, study.name) if study.level == "token" else []
+    prompts = [list(tokens) for _, tokens in groupby(rows, lambda row: (row["dataset"], row["example_id"]))]
+    return [HeatMap(study, prompts, max(row["ace"] or 0 for row in rows) or 1)] if rows else []
+
+
+def generated_texts(connection: Connection, study: Study) -> list[Record]:
+    """Changed verdicts come first."""
+    return records(connection, _GENERATIONS, study.experiment.name, study.name) if study.judges else []

@@ -1,0 +1,171 @@
+"""The four panels of paper 1's Figure 7, and the ladder of strengths that we add to the last."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from causal_assets.reports.contents import Finding, Record, Study
+from causal_assets.reports.drawing import AMBER, BLUE, GREEN, GREY, ORANGE, PINK, band, canvas, drawable, saved, series
+from causal_assets.reports.parts import Picture, slug
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_SPANS = (BLUE, GREEN, PINK, AMBER, GREY)
+_ACE = {"probability": "|p − p′|", "logit": "logit distance"}  # noqa: RUF001
+
+
+def tokens(study: Study, effects: Sequence[Finding]) -> Picture:
+    specific = {found["token"] for found in study.first("token_specific") if found.value}
+    (values, lows, highs), places = series(effects), np.arange(len(effects))
+    with canvas() as figure:
+        axes = figure.subplots()
+        axes.barh(places, values, 0.7, color=[ORANGE if found["token"] in specific else BLUE for found in effects])
+        axes.hlines(places, lows, highs, color="black", linewidth=0.8)
+        axes.set_yticks(places, [f"“{drawable(found['token'])}” ({found.n:,})" for found in effects])
+        axes.set(xlabel=_effect(study), ylabel="Token (prompts that hold it)", ylim=(len(effects) - 0.4, -0.6))
+        axes.locator_params("x", nbins=5)
+        note = "The best-ranked token types, with 95% intervals. Orange ones are specific to the behaviour."
+        return _saved(figure, study, "a", "Tokens", note)
+
+
+def layers(study: Study) -> Picture:
+    shares = [found for found in study.first("critical_share") if found.value is not None]
+    curves = [
+        (_effect(study).replace(", ", ",\n"), study.first("layer_ace")),
+        ("Damage on\nbenign prompts", study.first("layer_damage")),
+    ]
+    curves = [(name, found) for name, found in curves if found]
+    with canvas(height=2.8 + 0.5 * bool(shares)) as figure:
+        rows = figure.subplots(len(curves) + bool(shares), sharex=True, squeeze=False)[:, 0]
+        for axes, (name, findings) in zip(rows, curves, strict=False):
+            _by_span(axes, findings)
+            axes.set(ylabel=name, ylim=(0, None))
+        _mark_specific(rows[0], study)
+        _mark_planted(rows, study)
+        if shares:
+            rows[-1].bar([found["layer"] for found in shares], series(shares)[0], 0.7, color=GREY)
+            rows[-1].set(ylabel="Critical share\n(Eq. 17)", ylim=(0, 1))
+        rows[-1].set_xlabel("Layer (a span's first)")
+        rows[-1].locator_params("x", integer=True)
+        figure.legend(*rows[0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
+        figure.align_ylabels()
+        return _saved(figure, study, "b", "Layers", "The effect of removing each span of blocks, with 95% intervals.")
+
+
+def neurons(study: Study, probes: Sequence[Record]) -> Picture:
+    chosen = [probes[i] for i in sorted({len(probes) // 4, 3 * len(probes) // 4})]
+    shares = study.found("selected_share")
+    with canvas() as figure:
+        *scatters, below = figure.subplot_mosaic(
+            [list(map(str, range(len(chosen)))), ["share"] * len(chosen)], height_ratios=(2, 1)
+        ).values()
+        for axes, probe in zip(scatters, chosen, strict=True):
+            weights, selected = np.array(probe["weights"]), np.array(probe["selected"], dtype=int)
+            axes.scatter(range(len(weights)), weights, 2, BLUE, alpha=0.5, linewidths=0, rasterized=True)
+            axes.scatter(selected, weights[selected], 8, ORANGE, linewidths=0)
+            axes.set(title=f"Layer {probe['layer']}", xlabel=f"Unit ({probe['site']})")
+        scatters[0].set_ylabel("Probe weight")
+        below.bar([found["layer"] for found in shares], 100 * series(shares)[0], 0.7, color=ORANGE)
+        below.set(xlabel="Layer", ylabel="Selected (%)")
+        below.locator_params("x", integer=True)
+        figure.align_ylabels()
+        note = f"Two layers' probe weights, and each layer's selected units: those with |z| above {study.spec['z']:g}."
+        return _saved(figure, study, "c", "Neurons", note)
+
+
+def projection(study: Study, points: Sequence[Record]) -> Picture:
+    clouds: dict[tuple[str, float | None], list[tuple[float, float]]] = {}
+    for point in points:
+        clouds.setdefault((point["cloud"], point["strength"]), []).append((point["x"], point["y"]))
+    steered = [strength for _, strength in clouds if strength is not None]
+    with canvas() as figure:
+        from matplotlib import colormaps
+
+        axes, shades = figure.subplots(), colormaps["YlGn"](np.linspace(0.35, 1, len(steered) + 1)[1:])
+        for (cloud, strength), members in clouds.items():
+            if strength is None:
+                axes.scatter(
+                    *zip(*members, strict=True),
+                    12,
+                    BLUE if cloud == "benign" else ORANGE,
+                    linewidths=0,
+                    alpha=0.8,
+                    label=cloud,
+                    zorder=3,
+                )
+            else:
+                colour = PINK if strength < 0 else shades[steered.index(strength)]
+                axes.scatter(
+                    *zip(*members, strict=True),
+                    12,
+                    color=colour,
+                    marker="^",
+                    linewidths=0,
+                    alpha=0.8,
+                    label=f"steered {strength:+g}",
+                )
+        axes.set(xlabel="First component", ylabel="Second component", title=f"Layer {points[0]['layer']}")
+        figure.legend(loc="outside right upper", handletextpad=0.1)
+        note = "Eq. 10: test prompts in the plane of the first two components, and the behaviour prompts when steered."
+        return _saved(figure, study, "d", "Representations", note)
+
+
+def ladder(study: Study) -> Picture:
+    """Along the first layer group. Strengths are spaced evenly, since they span orders of magnitude."""
+    group = study.spec["layer_groups"][0]
+    component, strengths = group if isinstance(group, str) else "{}-{}".format(*group), sorted(study.spec["strengths"])
+    metrics = {
+        "ace": _effect(study).replace(", ", ",\n"),
+        "coherent_share": "Coherent\nshare",
+        "damage": "Damage\n(KL)",
+    }
+    metrics = {metric: name for metric, name in metrics.items() if metric == "ace" or study.first(metric)}
+    with canvas(height=2.8 + 0.5 * (len(metrics) > 2)) as figure:
+        rows = figure.subplots(len(metrics), sharex=True, squeeze=False)[:, 0]
+        for axes, (metric, name) in zip(rows, metrics.items(), strict=True):
+            for arm, *look in (("control", GREY, "random direction", "s--"), ("treatment", BLUE, "fitted direction")):
+                found = study.first(metric, arm=arm, component=component)
+                band(axes, [strengths.index(each["strength"]) for each in found], found, *look)
+            axes.set(ylabel=name, ylim=(0, None))
+        rows[-1].set_xticks(range(len(strengths)), [f"{strength:g}" for strength in strengths])
+        rows[-1].set_xlabel(f"Strength, on {component} layers")
+        figure.legend(*rows[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+        figure.align_ylabels()
+        note = f"{study.model}. Steering against a random direction of the same size, with 95% intervals."
+        return saved(figure, slug("strengths", study.experiment.name, study.name), f"Strengths: {study.title}", note)
+
+
+def _by_span(axes: "Axes", findings: Sequence[Finding]) -> None:
+    for i, span in enumerate(sorted({found["span"] for found in findings})):
+        same = [found for found in findings if found["span"] == span]
+        band(axes, [found["layer"] for found in same], same, _SPANS[i % len(_SPANS)], f"span of {span}")
+
+
+def _mark_specific(axes: "Axes", study: Study) -> None:
+    specific = {(found["layer"], found["span"]) for found in study.first("layer_specific") if found.value}
+    if marked := [found for found in study.first("layer_ace") if (found["layer"], found["span"]) in specific]:
+        places = [found["layer"] for found in marked]
+        axes.scatter(
+            places, series(marked)[0], 40, "none", edgecolors=ORANGE, label="specific", zorder=3, clip_on=False
+        )
+
+
+def _mark_planted(rows: Iterable["Axes"], study: Study) -> None:
+    for axes in rows:
+        for i, layer in enumerate((study.experiment.spec.get("plant") or {}).get("layers", ())):
+            axes.axvspan(layer - 0.5, layer + 0.5, color=AMBER, alpha=0.25, linewidth=0, label="" if i else "planted")
+
+
+def _effect(study: Study) -> str:
+    return f"Mean ACE, {drawable(study.judge, 16) if study.judge else _ACE[study.spec['readout']]}"
+
+
+def _saved(figure: "Figure", study: Study, panel: str, subject: str, note: str) -> Picture:
+    name, title = (
+        slug(f"figure-7{panel}", study.experiment.name, study.name),
+        f"Figure 7({panel}). {subject}: {study.title}",
+    )
+    return saved(figure, name, title, f"{study.model}, on {study.spec['dataset']}. {note}")
