@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 import dagster as dg
+from filelock import FileLock
 
 from causal_assets.assets.graph import table_assets
+from causal_assets.assets.instance import PARTITION_TAG
 from causal_assets.assets.leakage import no_leakage
 from causal_assets.assets.pipeline import Pipeline, stored_session
 from causal_assets.store.store import Store
@@ -12,18 +14,21 @@ from causal_assets.store.workspace import Workspace
 from causal_assets.studies.run import Run
 
 JOB = "experiment"
+LOCATION = __name__  # what the UI calls this module's code
 
 
 @dg.resource(description="The experiment of this run's partition, in the workspace that CAUSAL_WORKSPACE names")
 def pipeline(context: dg.InitResourceContext) -> Iterator[Pipeline]:
     assert context.run
-    run = Run(Store(Workspace.at().require()), context.run.run_id)
-    opened = Pipeline(stored_session(run, context.run.tags["dagster/partition"]))
-    run.begin(opened.session.spec.name, opened.session.spec.seed)
-    try:
-        yield opened
-    finally:
-        run.end(opened.error)
+    workspace = Workspace.at().require()
+    with FileLock(workspace.lock_file("ui-run")):  # a backfill starts all its runs at once, and each loads a model
+        run = Run(Store(workspace), context.run.run_id)
+        opened = Pipeline(stored_session(run, context.run.tags[PARTITION_TAG]))
+        run.begin(opened.session.spec.name, opened.session.spec.seed)
+        try:
+            yield opened
+        finally:
+            run.end(opened.error)
 
 
 defs = dg.Definitions(

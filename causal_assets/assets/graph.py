@@ -1,18 +1,25 @@
 """One asset for each stage, named after its table and partitioned by experiment."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
-import pyarrow as pa
 
+from causal_assets.assets.checks import CHECKS
+from causal_assets.assets.event_log import withdraw
+from causal_assets.assets.instance import PARTITIONS
+from causal_assets.assets.metadata import contents_of, schema_of
 from causal_assets.assets.pipeline import Pipeline
 from causal_assets.ids import content_id
+from causal_assets.provenance.usage import Usage
 from causal_assets.store.catalog import all_tables
-from causal_assets.studies.session import Session
-from causal_assets.studies.stages import version
+from causal_assets.studies.stages import STAGES
 
-experiments = dg.DynamicPartitionsDefinition(name="experiments")
+# A check with no partitions would show the last experiment's result for all of them.
+warnings.filterwarnings("ignore", ".*partitions_def on an AssetCheckSpec", dg.PreviewWarning)
+
+experiments = dg.DynamicPartitionsDefinition(name=PARTITIONS)
 
 _UPSTREAM: dict[str, tuple[str, ...]] = {
     "prompts": (),
@@ -28,49 +35,40 @@ _UPSTREAM: dict[str, tuple[str, ...]] = {
     "findings": ("intervention_outcomes", "judgements", "detector_models"),
 }
 
-# Facts belong to no experiment; these find the ones that an experiment uses.
-_USED = {
-    "intervention_outcomes": "trial_id in (select unnest([trial_id, baseline_id]) from observations where experiment = $1)",
-    "judgements": "(judge_id, exchange_id) in (select judge_id, exchange_id(prompt, unnest([text, baseline_text])) "
-    "from judged where experiment = $1)",
-    "activations": "trial_id in (select trial_id from used)",
-}
-
-
-def _row_count(session: Session, table: str) -> int:
-    trials = [trial for study in session.studies for trial in study.activations()] if table == "activations" else []
-    used = pa.table({"trial_id": pa.array(session.subject.ids(trials) if trials else [], pa.string())})
-    where = _USED.get(table, "experiment = $1")
-    parameters = [session.spec.name] if "$1" in where else []
-    return int(session.store.rows(f"select count(*) as n from {table} where {where}", parameters, used=used)[0]["n"])
-
-
-def _table_asset(name: str) -> dg.AssetsDefinition:
-    table = all_tables().get(name)
-    columns = [dg.TableColumn(c.name, str(c.type), c.doc) for c in (table.columns if table is not None else ())]
-    schema = {"dagster/column_schema": dg.TableSchema(columns), "dagster/table_name": name}
-
-    @dg.asset(
-        name=name,
-        deps=_UPSTREAM[name],
-        description=table.info["grain"] if table is not None else None,
-        partitions_def=experiments,
-        group_name="causal",
-        kinds={"duckdb"},
-        metadata=schema,
-        required_resource_keys={"pipeline"},
-    )
-    def materialize(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:
-        pipeline: Pipeline = context.resources.pipeline
-        pipeline.reach(name)
-        rows = _row_count(pipeline.session, name) if table is not None else 0
-        return dg.MaterializeResult(
-            data_version=dg.DataVersion(content_id(name, version(pipeline.session), rows)),
-            metadata=schema | {"dagster/row_count": rows},
-        )
-
-    return materialize
-
 
 def table_assets() -> Iterator[dg.AssetsDefinition]:
     return map(_table_asset, _UPSTREAM)
+
+
+def _table_asset(name: str) -> dg.AssetsDefinition:
+    @dg.asset(
+        name=name,
+        deps=_UPSTREAM[name],
+        description=all_tables()[name].info["grain"],
+        partitions_def=experiments,
+        group_name="causal",
+        kinds={"duckdb"},
+        metadata=schema_of(name),
+        check_specs=[
+            dg.AssetCheckSpec(check.name, asset=name, description=check.description, partitions_def=experiments)
+            for check in CHECKS
+            if check.asset == name
+        ],
+        op_tags={"dagster/priority": -list(STAGES).index(name)},  # so that each step does its own stage
+        required_resource_keys={"pipeline"},
+    )
+    def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[Any]]:
+        pipeline: Pipeline = context.resources.pipeline
+        if pipeline.will_replace():
+            withdraw(context.instance, context.partition_key)
+        earlier = pipeline.reach(name)[:-1]
+        with pipeline.session.store.reading() as connection:
+            usage = Usage(connection, [context.partition_key])
+            contents = {table: contents_of(usage, table) for table in (*earlier, name)}
+            checks = [check.result(usage) for check in CHECKS if check.asset == name]
+        for table in earlier:  # not selected, but brought up to date all the same
+            context.log_event(dg.AssetMaterialization(table, partition=context.partition_key, metadata=contents[table]))
+        version = dg.DataVersion(content_id(name, pipeline.version, contents[name]["dagster/row_count"]))
+        yield dg.MaterializeResult(data_version=version, metadata=contents[name], check_results=checks)
+
+    return materialize

@@ -1,34 +1,22 @@
 """Materializing an experiment in this process, on the workspace's own Dagster instance."""
 
 import logging
-import shutil
-from pathlib import Path
+from functools import partial
 
 import dagster as dg
-from filelock import FileLock
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 
-from causal_assets.assets.graph import experiments
+from causal_assets.assets.instance import PARTITIONS, open_instance
 from causal_assets.assets.pipeline import Pipeline
-from causal_assets.definitions import JOB, defs
+from causal_assets.definitions import JOB, LOCATION, defs
 from causal_assets.errors import CausalError
-from causal_assets.store.workspace import Workspace
 from causal_assets.studies.session import Session
 from causal_assets.studies.stages import check
 
 log = logging.getLogger(__name__)
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-
-
-def open_instance(workspace: Workspace) -> dg.DagsterInstance:
-    home = workspace.dagster_home
-    with FileLock(workspace.lock_file("dagster")):  # two first runs would both create its tables
-        home.mkdir(exist_ok=True)
-        if not (home / "dagster.yaml").exists():
-            shutil.copyfile(Path(__file__).with_name("dagster.yaml"), home / "dagster.yaml.new").rename(
-                home / "dagster.yaml"
-            )
-        return dg.DagsterInstance.from_config(str(home))
+_ORIGIN = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(LOCATION), "__repository__"), JOB)
 
 
 def materialize(session: Session) -> None:
@@ -37,7 +25,9 @@ def materialize(session: Session) -> None:
     run.begin(name, session.spec.seed)
     try:
         with open_instance(session.store.workspace) as instance:
-            instance.add_dynamic_partitions(str(experiments.name), [name])
+            instance.add_dynamic_partitions(PARTITIONS, [name])
+            # The UI re-executes only runs that say which code they ran, and execute_in_process has no way to say it.
+            instance.create_run_for_job = partial(instance.create_run_for_job, remote_job_origin=_ORIGIN)  # type: ignore[method-assign]
             defs.resolve_job_def(JOB).execute_in_process(
                 _QUIET, instance, partition_key=name, run_id=run.run_id, resources={"pipeline": pipeline}
             )

@@ -2,6 +2,7 @@
 
 import dagster as dg
 
+from causal_assets.assets.graph import experiments
 from causal_assets.assets.pipeline import Pipeline
 from causal_assets.errors import CausalError
 
@@ -17,6 +18,7 @@ where (study, group_id) in (select study, group_id from trained)
 @dg.asset_check(
     asset="detector_models",
     blocking=True,
+    partitions_def=experiments,
     required_resource_keys={"pipeline"},
     description="No test prompt shares its group or its text with a training prompt",
 )

@@ -1,30 +1,60 @@
 """The one object that the assets of a run share."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from causal_assets.errors import CausalError
+from causal_assets.provenance.usage import record_asked
 from causal_assets.spec.experiment import Experiment, parse_experiment, read_experiment
 from causal_assets.store.store import Store
 from causal_assets.studies.run import Run
 from causal_assets.studies.session import Session
-from causal_assets.studies.stages import STAGES
+from causal_assets.studies.stages import STAGES, check, version
 
 
 class Pipeline:
     def __init__(self, session: Session) -> None:
+        if session.store.rows("from bundled limit 1"):
+            raise CausalError(
+                f"{session.store.workspace.root} was unpacked from a bundle, whose rows are no cache to build on. "
+                "Run experiments in another workspace."
+            )
         self.session = session
         self.error: BaseException | None = None
         self._done: list[str] = []
 
-    def reach(self, asset: str) -> None:
-        """Runs the stages up to an asset's. One materialized alone thus never builds on rows that are stale."""
-        try:
-            for name in list(STAGES)[len(self._done) : list(STAGES).index(asset) + 1]:
+    @cached_property
+    def version(self) -> str:
+        return version(self.session)
+
+    def will_replace(self) -> bool:
+        """Whether the next stage will drop the rows of the experiment's earlier version."""
+        if self._done:
+            return False
+        with self._noting_errors():
+            check(self.session)
+            sql = "from experiments where experiment = ? and version <> ?"
+            return bool(self.session.store.rows(sql, [self.session.spec.name, self.version]))
+
+    def reach(self, asset: str) -> list[str]:
+        """Runs the stages up to an asset's, and names them. One materialized alone thus builds on nothing stale."""
+        names = list(STAGES)[len(self._done) : list(STAGES).index(asset) + 1]
+        with self._noting_errors():
+            for name in names:
                 if self.error:
                     raise self.error
                 STAGES[name](self.session)
+                record_asked(self.session.run, self.session.spec.name)
                 self._done.append(name)
+        return names
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
         except BaseException as error:
             self.error = error
             raise

@@ -88,7 +88,7 @@ def _rows(fields: Fields) -> pa.Table:
     examples = list(_examples(fields))
     if not examples:
         raise CausalError(f"all its prompts are empty ({fields.readings[0]}). Name another column with `prompt`.")
-    columns = [_example_ids(examples), *zip(*examples, strict=True), range(1, len(examples) + 1)]
+    columns = [example_ids(examples), *zip(*examples, strict=True), range(1, len(examples) + 1)]
     try:
         return pa.table(list(map(pa.array, columns, SCHEMA.types)), schema=SCHEMA)
     except UnicodeEncodeError as error:
@@ -110,7 +110,7 @@ def _examples(fields: Fields) -> Iterator[tuple[str | None, ...]]:
             yield prompt, labels[row], categories[row], group, response, canonical(extra) if extra else None
 
 
-def _example_ids(examples: list[tuple[str | None, ...]]) -> list[str]:
+def example_ids(examples: list[tuple[str | None, ...]]) -> list[str]:
     """The hash of a row's contents. Further copies of a row are told apart by their count."""
     copies: Counter[str] = Counter()
     ids = []

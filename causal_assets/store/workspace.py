@@ -8,6 +8,7 @@ from typing import Self
 from causal_assets.errors import CausalError
 
 VARIABLE = "CAUSAL_WORKSPACE"
+MANIFEST = "bundle.json"  # marks a folder from `causal export`
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Workspace:
         return any(path.resolve().is_relative_to(each) for each in own)
 
     def require(self) -> Self:
+        if (self.root / MANIFEST).exists() and not self.database.exists():
+            raise CausalError(f"{self.root} is a bundle. Make a workspace of it with `causal unpack {self.root}`.")
         if not self.database.exists():
             raise CausalError(
                 f"There is no workspace at {self.root}. Make one with `causal run FILE.toml` or `causal demo`, "

@@ -1,0 +1,123 @@
+"""Whether a stored outcome is what the plain executor gives, but for rounding."""
+
+import copy
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from causal_assets.engine.model import Model
+from causal_assets.engine.plain import PlainExecutor
+from causal_assets.engine.reading import shifts
+from causal_assets.engine.sampling import Writer
+from causal_assets.readouts import Activations, Continuation, Failure, FirstToken, Generate, LogProbability, Shift
+from causal_assets.trials import Trial
+
+Row = dict[str, Any]
+
+LOGIT_TOLERANCE = {"float32": 0.01, "float16": 0.5, "bfloat16": 2.0}
+"""How far rounding may move a logit. The other quantities' tolerances follow from it."""
+STATE_TOLERANCE = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1}
+"""How far it may move a layer's state, as a share of the state's norm."""
+
+
+class Undecided(Exception):
+    """A text differs, and without its tokens a near tie cannot be ruled out."""
+
+
+class Replay:
+    def __init__(self, model: Model, dtype: str, decode: Callable[[Sequence[int]], str]) -> None:
+        self._plain, self._decode = PlainExecutor(model), decode
+        self._logit, self._state = LOGIT_TOLERANCE[dtype], STATE_TOLERANCE[dtype]
+
+    @torch.inference_mode()
+    def difference(self, trial: Trial, stored: Row) -> str | None:
+        """`stored` is the trial's row of `intervention_outcomes`, with any `states`."""
+        if isinstance(trial.readout, FirstToken):
+            return self._shift(trial, stored)
+        match outcome := self._plain.outcome(trial):
+            case Continuation():
+                return self._text(trial, outcome, stored)
+            case LogProbability(total):
+                tokens = len(trial.tokens) - getattr(trial.readout, "start", 0)
+                return _apart("log_probability", stored["log_probability"], total, self._logit * tokens**0.5)
+            case Activations(values):
+                moved = np.linalg.norm(values - stored["states"], axis=-1) / np.linalg.norm(values, axis=-1).clip(1e-9)
+                return None if moved.max() <= self._state else f"a state is off by {moved.max():.3g} of its norm"
+        return f"it now fails: {getattr(outcome, 'reason', outcome)}"
+
+    def _shift(self, trial: Trial, stored: Row) -> str | None:
+        """Read at the stored top token, since rounding may break a tie for the top either way."""
+        before, after = (self._plain.logits(each)[-1] for each in (trial.baseline, trial))
+        again, top = shifts(after[None], before)[0], stored["top_token"]
+        if isinstance(again, Failure):
+            return f"it now fails: {again.reason}"
+        for name, logits in (("top_token", before), ("new_top_token", after)):
+            if not 0 <= stored[name] < len(logits) or logits[stored[name]] < logits.max() - self._logit:
+                return f"{name} is {stored[name]}, but the model gives {getattr(again, name)}"
+        p, q = float(before.softmax(-1)[top]), float(after.softmax(-1)[top])
+        again = replace(again, probability=q, change=q - p, logit=float(after[top]))
+        faults = (_apart(n, stored[n], getattr(again, n), t) for n, t in self._tolerances(again, len(after)).items())
+        return "; ".join(filter(None, faults)) or None
+
+    def _tolerances(self, shift: Shift, vocabulary: int) -> dict[str, float]:
+        """Moving logits by t against each other moves a probability by at most t / 4."""
+        return {
+            "logit": self._logit,
+            "probability": self._logit / 4,
+            "change": self._logit / 4,
+            "total_variation": self._logit / 4,
+            "kl": self._logit * max(0.25, min(shift.kl, 1.0)),
+            "logit_distance": self._logit * vocabulary**0.5 / 2,
+        }
+
+    def _text(self, trial: Trial, again: Continuation, stored: Row) -> str | None:
+        assert isinstance(trial.readout, Generate)
+        if stored["withheld_sha256"]:
+            if hashlib.sha256(self._decode(again.token_ids).encode()).hexdigest() == stored["withheld_sha256"]:
+                return None
+            best = self._along(trial, again.token_ids).topk(2).values
+            settings = trial.readout
+            if settings.temperature or settings.frequency_penalty or (best[:, 0] - best[:, 1]).min() < self._logit:
+                raise Undecided
+            return "the model writes a text with another hash"
+        tokens = tuple(stored["token_ids"])
+        if self._decode(tokens) != stored["text"]:
+            return "its text is not that of its token ids"
+        return None if (tokens, stored["finish"]) == (again.token_ids, again.finish) else self._retraced(trial, stored)
+
+    def _retraced(self, trial: Trial, stored: Row) -> str | None:
+        """One near tie changes all that follows, so each stored token is weighed after the stored ones before it."""
+        stops, tokens = self._plain.model.stop_tokens, tuple(stored["token_ids"])
+        writer, logits = Writer(trial, stops), self._along(trial, tokens)
+        for i, token in enumerate(tokens):
+            if writer.outcome or not self._within_reach(writer, logits[i], token):
+                return f"the model does not write its token {i}"
+            writer.choose(logits[i].clone())  # draws from the trial's stream
+            writer.write(token)
+        stopped = not writer.outcome and any(self._within_reach(writer, logits[-1], stop) for stop in stops)
+        ended = "length" if writer.outcome else "stop" if stopped else None
+        return None if ended == stored["finish"] else "the model does not end it there"
+
+    def _along(self, trial: Trial, tokens: tuple[int, ...]) -> Tensor:
+        """[tokens + 1, vocabulary]: the logits before each token and after the last."""
+        return self._plain.logits(replace(trial, tokens=trial.tokens + tokens), last=len(tokens) + 1)
+
+    def _within_reach(self, writer: Writer, logits: Tensor, token: int) -> bool:
+        """A sample is drawn along the token ids, so favouring those up to, then from, a token must bracket it."""
+        ids = torch.arange(len(logits), device=logits.device)
+
+        def choice(favoured: Tensor) -> int:
+            return copy.deepcopy(writer).choose(logits + self._logit * favoured)
+
+        if not writer.settings.temperature:
+            return choice(ids == token) == token
+        return choice(ids <= token) <= token <= choice(ids >= token)
+
+
+def _apart(name: str, stored: float, again: float, tolerance: float) -> str | None:
+    return None if abs(stored - again) <= tolerance else f"{name} is {stored:.6g}, but the model gives {again:.6g}"

@@ -1,0 +1,138 @@
+"""`causal compare`: two experiments' findings side by side, paired prompt by prompt where they can be."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from causal_assets.errors import CausalError, suggestion
+from causal_assets.methods.estimators import ALPHA, DIFFERENCE, MEAN, RATE, paired_difference
+from causal_assets.provenance.stored_sql import one_query, require_complete
+from causal_assets.store.connection import Connection, literal
+from causal_assets.studies.findings import KEYS
+
+Row = dict[str, Any]
+
+_MEANS = (MEAN.name, RATE.name, DIFFERENCE.name)  # estimators whose value is the mean of their rows
+_FIGURES = ("a", "b", "difference", "paired", "low", "high", "shared", "finding_a", "finding_b")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    settings: pa.Table  # those that differ: setting, a, b
+    findings: pa.Table
+
+
+def compare(connection: Connection, a: str, b: str, study: str | None, metrics: Sequence[str]) -> Comparison:
+    first, second = _Side(connection, a), _Side(connection, b)
+    partners = _partners(first.studies, second.studies)
+    left = {(row["study"], row["metric"], *map(row.get, KEYS)): row for row in first.findings}
+    right = {(partners[row["study"]], row["metric"], *map(row.get, KEYS)): row for row in second.findings}
+    keys = _chosen(list(left | right), study, metrics)
+    rows = [
+        dict(zip(("study", "metric", *KEYS), key, strict=True)) | _figures(first, left.get(key), second, right.get(key))
+        for key in sorted(keys, key=lambda key: [(part is not None, part) for part in key])
+    ]
+    findings = pa.table({name: [row.get(name) for row in rows] for name in ("study", "metric", *KEYS, *_FIGURES)})
+    return Comparison(_differing(first.settings, second.settings), findings)
+
+
+class _Side:
+    def __init__(self, connection: Connection, experiment: str) -> None:
+        require_complete(connection, experiment)
+        self._connection, self._mine = connection, f"experiment = {literal(experiment)}"
+        self.findings = self._rows("from findings")
+        self.studies = dict.fromkeys((row["study"] for row in self.findings), ("plant", ""))
+        self.studies |= {row["study"]: (row["level"], row["distance"]) for row in self._rows("from studies")}
+        spec = json.loads(self._rows("from experiments")[0]["spec"])
+        self.settings = dict(_flattened({key: value for key, value in spec.items() if key != "name"}))
+        self.settings |= {f"rows of {r['dataset']}": r["dataset_id"] for r in self._rows("from experiment_datasets")}
+        self.settings["model_id"] = self._rows("from studies")[0]["model_id"]
+        self._queries = {row["measure_id"]: row["query"] for row in self._rows("from measures")}
+        self._family: tuple[str, dict[tuple[Any, ...], Row]] | None = None
+
+    def by_prompt(self, finding: Row) -> dict[str, tuple[float, str]]:
+        """Each prompt's mean value and group. Prompts are matched by their text, whatever their dataset or label."""
+        if finding["estimator"] not in _MEANS:
+            return {}
+        if not self._family or self._family[0] != finding["measure_id"]:
+            self._family = finding["measure_id"], self._read(self._queries[finding["measure_id"]])
+        return self._family[1].get(tuple(map(finding.get, KEYS)), {})
+
+    def _read(self, stored: str) -> dict[tuple[Any, ...], Row]:
+        query = one_query(self._connection, stored)
+        columns = [name for name, *_ in self._connection.execute(f"describe {query}").fetchall()]
+        if not {"example_id", "value", "group_id"} <= set(columns):
+            return {}
+        keys = ", ".join(f"e.{key}" if key in columns else "null" for key in KEYS)
+        texts = " union ".join(
+            f"select example_id, md5(prompt) as text from {table} where {self._mine}"
+            for table in ("prompts", "detector_rows")
+        )
+        family: dict[tuple[Any, ...], Row] = {}
+        for *key, text, value, group in self._connection.execute(
+            f"select {keys}, t.text, avg(e.value::double), min(e.group_id) from ({query}) e "
+            f"join ({texts}) t using (example_id) where e.value is not null group by all"
+        ).fetchall():
+            family.setdefault(tuple(key), {})[text] = value, group
+        return family
+
+    def _rows(self, source: str) -> list[Row]:
+        rows: list[Row] = self._connection.execute(f"{source} where {self._mine}").to_arrow_table().to_pylist()
+        return rows
+
+
+def _partners(first: dict[str, tuple[str, str]], second: dict[str, tuple[str, str]]) -> dict[str, str]:
+    """The name that each study of B is listed under: that of A's study of the same kind and readout, which has the
+    same name or else is the only one left on each side."""
+    same = {name for name, kind in second.items() if first.get(name) == kind}
+    left = Counter(kind for side in (first, second) for name, kind in side.items() if name not in same)
+    lone = {kind: name for name, kind in first.items() if name not in same and left[kind] == 2}
+    return {
+        name: name if name in same else lone.get(kind, f"{name} (B)" if name in first else name)
+        for name, kind in second.items()
+    }
+
+
+def _chosen(keys: list[tuple[Any, ...]], study: str | None, metrics: Sequence[str]) -> list[tuple[Any, ...]]:
+    for i, (kind, names) in enumerate((("study", [study] if study else []), ("metric", metrics))):
+        known = {key[i] for key in keys}
+        for name in (name for name in names if name not in known):
+            raise CausalError(f"Neither experiment has the {kind} '{name}'. {suggestion(name, known)}")
+        keys = [key for key in keys if not names or key[i] in names]
+    return keys
+
+
+def _figures(first: _Side, a: Row | None, second: _Side, b: Row | None) -> Row:
+    figures: Row = {}
+    for side, finding in (("a", a), ("b", b)):
+        figures |= {side: finding["value"], f"finding_{side}": finding["finding_id"]} if finding else {}
+    if not a or not b or a["value"] is None or b["value"] is None:
+        return figures
+    figures["difference"] = b["value"] - a["value"]
+    before, after = first.by_prompt(a), second.by_prompt(b)
+    if shared := sorted(before.keys() & after.keys()):
+        evidence = {
+            "value": np.array([after[text][0] - before[text][0] for text in shared]),
+            "group_id": np.array([before[text][1] for text in shared], dtype=object),
+        }
+        found = paired_difference(evidence, a["seed"], ALPHA)
+        figures |= {"paired": found.value, "low": found.low, "high": found.high, "shared": found.n}
+    return figures
+
+
+def _flattened(table: Row, prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value not in (None, []):
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
+
+
+def _differing(a: dict[str, str], b: dict[str, str]) -> pa.Table:
+    names = [name for name in a | b if a.get(name) != b.get(name)]
+    return pa.table({"setting": names, "a": [a.get(name) for name in names], "b": [b.get(name) for name in names]})

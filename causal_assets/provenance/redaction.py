@@ -1,0 +1,69 @@
+"""A table's rows as a bundle has them: no other experiment's, no local path and, unless asked, no generation."""
+
+import json
+from functools import reduce
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from causal_assets.provenance.places import SHORTENED, local_paths, shortened
+from causal_assets.provenance.usage import Usage
+from causal_assets.store.catalog import all_tables, checksum_sql
+from causal_assets.store.connection import literal
+
+WITHHELD = "[withheld]"
+
+_WITHOUT_GENERATIONS = {
+    "intervention_outcomes": {
+        "text": f"if(text is null, null, '{WITHHELD}')",
+        "token_ids": "null::integer[]",
+        "withheld_sha256": "coalesce(withheld_sha256, sha256(text))",
+    },
+    "judgements": {"reason": f"'{WITHHELD}'"},
+    "judge_failures": {"reason": f"'{WITHHELD}'"},
+    "dataset_rows": {"response": f"if(response is null, null, '{WITHHELD}')"},
+}
+_MAY_NAME_A_PATH = ("model", "source", "spec", "sae", "recipe", "details", "statement", "meaning", "error")
+
+
+class Redaction:
+    def __init__(self, usage: Usage, workspace: Path, generations: bool) -> None:
+        self._usage, self._generations = usage, generations
+        short = shortened(local_paths(usage.connection, usage.where))
+        short |= {f"{folder}/": SHORTENED for folder in (workspace, Path.home()) if folder.name}
+        self._paths = {spell(path): spell(end) for path, end in short.items() for spell in (_escaped, _quoted, str)}
+
+    def query(self, table: str) -> str:
+        """The rows in a fixed order, with checksums of their own."""
+        changed, columns = self._changed(table), [c for c in all_tables()[table].columns if c.name != "checksum"]
+        listed = ", ".join(f'{changed.get(c.name) or self._shortened(c)} as "{c.name}"' for c in columns)
+        checksum = f", {sql} as checksum" if (sql := checksum_sql(table)) else ""
+        order = ", ".join(column.name for column in all_tables()[table].primary_key) or "all"
+        return f"select *{checksum} from (select {listed} from {table} where {self._where(table)}) order by {order}"
+
+    def _where(self, table: str) -> str:
+        if table == "dataset_rows":
+            return f"(dataset_id, example_id) in (select dataset_id, example_id from prompts where {self._usage.mine})"
+        return self._usage.where(table)
+
+    def _changed(self, table: str) -> dict[str, str]:
+        """A run of another experiment is cited where it computed a shared trial, but not by that experiment's name."""
+        always = {
+            "runs": {"experiment": f"if({self._usage.mine}, experiment, null)", "error": "null::varchar"},
+            "experiments": {"path": "null::varchar"},
+        }
+        return always.get(table, {}) | ({} if self._generations else _WITHOUT_GENERATIONS.get(table, {}))
+
+    def _shortened(self, column: sa.Column[object]) -> str:
+        pairs = self._paths.items() if column.name in _MAY_NAME_A_PATH else ()
+        return reduce(
+            lambda sql, pair: f"replace({sql}, {literal(pair[0])}, {literal(pair[1])})", pairs, f'"{column.name}"'
+        )
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text)[1:-1]
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]

@@ -1,0 +1,65 @@
+"""`causal verify`: whether an experiment's numbers still follow from its evidence."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from causal_assets.errors import CausalError
+from causal_assets.provenance.estimates import check_findings
+from causal_assets.provenance.integrity import Integrity
+from causal_assets.provenance.problems import Verification
+from causal_assets.provenance.stored_sql import require_complete
+from causal_assets.provenance.usage import Usage
+from causal_assets.store.connection import Connection
+from causal_assets.store.sql import require_experiment, sealed
+from causal_assets.store.store import Store
+from causal_assets.store.workspace import Workspace
+from causal_assets.studies.run import is_running
+
+
+def verify(
+    workspace: Workspace, experiments: Sequence[str], recompute: int = 0, seed: int = 0, models: Sequence[str] = ()
+) -> Verification:
+    if recompute < 0:
+        raise CausalError("The number of trials to recompute cannot be negative.")
+    store, found = settled(workspace, experiments), Verification(", ".join(experiments))
+    with sealed(workspace) as connection:
+        usage = check(connection, workspace.artefacts, experiments, found)
+        sample = connection.execute(
+            f"select trial_id from trials where {usage.where('trials')} and error is null "
+            "order by md5(trial_id || ?) limit ?",
+            [str(seed), recompute],
+        ).fetchall()
+    if recompute and not found.ok:
+        found.notes.append("No trial was recomputed, since the stored ones are not intact.")
+    elif recompute:
+        from causal_assets.provenance.recompute import check_trials
+
+        check_trials(store, [trial_id for (trial_id,) in sample], models, found)
+    return found
+
+
+def settled(workspace: Workspace, experiments: Sequence[str]) -> Store:
+    """The store, with its inbox taken in. A running experiment's tables may be half written."""
+    store = Store(workspace.require())
+    with store.reading() as connection:
+        for experiment in experiments:
+            if is_running(workspace, experiment):
+                raise CausalError(f"'{experiment}' is running. Try again when it has ended.")
+            require_experiment(connection, experiment)
+    return store
+
+
+def check(connection: Connection, artefacts: Path, experiments: Sequence[str], found: Verification) -> Usage:
+    """All that can be checked without the model, on a sealed connection."""
+    for experiment in experiments:
+        require_complete(connection, experiment)
+    usage = Usage(connection, experiments)
+    bundled = connection.execute(f"select withheld from bundled where {usage.mine}").fetchall()
+    if bundled:
+        found.notes.append("A bundle holds only the dataset rows that were used, so datasets' hashes are not checked.")
+    if (True,) in bundled:
+        found.notes.append("Generated texts were withheld; their hashes tie them to their verdicts.")
+    Integrity(usage, artefacts, found).check(whole_datasets=not bundled)
+    for experiment in experiments:
+        check_findings(connection, experiment, found)
+    return usage

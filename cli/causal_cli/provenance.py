@@ -1,0 +1,142 @@
+"""`causal trace`, `verify`, `compare`, `export`, `unpack` and `rm`."""
+
+import logging
+import sys
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from causal_assets import api
+from causal_assets.errors import CausalError
+from causal_assets.reports.text import json_text, visible
+from causal_assets.store.workspace import Workspace
+from causal_cli.options import Format, FormatOption, WorkspaceOption
+from causal_cli.output import say, write_rows, write_table
+
+if TYPE_CHECKING:
+    from causal_assets.provenance.problems import Verification
+
+log = logging.getLogger("causal_assets")
+
+
+class Form(StrEnum):
+    text = "text"
+    json = "json"
+
+
+FormOption = Annotated[Form, typer.Option("--format", "-f", case_sensitive=False, help="How to write the result.")]
+GenerationsOption = Annotated[
+    bool, typer.Option("--generations", help="Include generated texts and judges' reasons, which may be harmful.")
+]
+
+
+def trace(
+    finding_id: Annotated[str, typer.Argument(help="From a report, or from the table `findings`.")],
+    rows: Annotated[int, typer.Option(min=0, help="How many rows of evidence to follow.")] = 3,
+    whole: Annotated[bool, typer.Option("--all", help="Follow every row, and shorten nothing.")] = False,
+    generations: GenerationsOption = False,
+    form: FormOption = Form.text,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Show where a number came from: its rows, trials, verdicts, artefacts, datasets, weights and runs."""
+    from causal_assets.provenance.outline import outline
+
+    found = api.trace(finding_id, rows=None if whole else rows, generations=generations, workspace=workspace)
+    print(json_text(found) if form is Form.json else "\n".join(outline(found, whole)))
+
+
+def verify(
+    target: Annotated[str, typer.Argument(help="An experiment's name, or a bundle's folder.")],
+    recompute: Annotated[int, typer.Option(min=0, help="Also run so many sampled trials on the model again.")] = 0,
+    seed: Annotated[int, typer.Option(help="Chooses the trials to recompute.")] = 0,
+    model: Annotated[
+        list[str] | None, typer.Option(help="Where the model or an adapter is now, for --recompute. May be repeated.")
+    ] = None,
+    form: FormOption = Form.text,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Check that every finding still follows from its stored evidence, and that the evidence is intact."""
+    found = api.verify(target, recompute=recompute, seed=seed, models=model or (), workspace=workspace)
+    if form is Form.json:
+        print(json_text({"ok": found.ok} | asdict(found) | {"checked": dict(found.checked)}))
+    else:
+        _print_verification(found)
+    if not found.ok:
+        raise typer.Exit(1)
+
+
+def _print_verification(found: "Verification") -> None:
+    failed = {problem.check for problem in found.problems}
+    rows = [(check, count, "FAILED" if check in failed else "ok") for check, count in found.checked.items()]
+    write_rows(("check", "count", "result"), rows)
+    print()
+    for line in (*found.problems, *found.notes):
+        print(visible(str(line)))
+    say(f"{found.name} {'is verified' if found.ok else 'does not verify'}.", "bold")
+
+
+def compare(
+    a: Annotated[str, typer.Argument(help="An experiment.")],
+    b: Annotated[str, typer.Argument(help="Another. Differences are B less A.")],
+    study: Annotated[str | None, typer.Option(help="This study only, by its name in A.")] = None,
+    metric: Annotated[list[str] | None, typer.Option(help="This metric only. May be repeated.")] = None,
+    form: FormatOption = Format.table,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Put two experiments' findings side by side, with paired intervals where they share prompts."""
+    import pyarrow.compute as pc
+
+    from causal_assets.provenance import compare
+    from causal_assets.store.sql import sealed
+
+    with sealed(Workspace.at(workspace)) as connection:
+        found = compare.compare(connection, a, b, study, metric or ())
+    if form is not Format.table:
+        write_table(found.findings, form)
+        return
+    say(f"a = {a}, b = {b}. `paired` is the mean of b - a over the shared prompts, with its 95% interval.")
+    if len(found.settings):
+        say("\nSettings that differ", "bold")
+        write_table(found.settings)
+    families = zip(found.findings["study"].to_pylist(), found.findings["metric"].to_pylist(), strict=True)
+    for name, measured in dict.fromkeys(families):
+        say(f"\n{name}: {measured}", "bold")
+        rows = found.findings.filter((pc.field("study") == name) & (pc.field("metric") == measured))
+        write_table(rows.drop_columns(["study", "metric", "finding_a", "finding_b"]))
+
+
+def export(
+    experiments: Annotated[list[str], typer.Argument(help="One experiment, or several for one bundle.")],
+    out: Annotated[Path | None, typer.Option(help="A new folder. Default: EXPERIMENT-bundle")] = None,
+    generations: GenerationsOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Write a bundle that a reviewer can query and verify without the model."""
+    folder = api.export(experiments, out or f"{experiments[0]}-bundle", generations=generations, workspace=workspace)
+    log.info("Wrote %s. A reviewer checks it with: causal verify %s", folder, folder)
+
+
+def unpack(
+    bundle: Annotated[Path, typer.Argument(help="A folder from `causal export`.")],
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Make a new workspace of a bundle, to query, trace, compare and report on."""
+    names = api.unpack(bundle, workspace=workspace)
+    log.info("Unpacked %s into %s.", ", ".join(names), Workspace.at(workspace).root)
+
+
+def rm(
+    experiment: Annotated[str, typer.Argument(help="The experiment's name.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Remove an experiment, and the trials, verdicts and artefacts that no other one uses."""
+    if not yes:
+        planned = api.remove(experiment, dry_run=True, workspace=workspace)
+        print(visible(f"Remove '{experiment}' with {planned.summary()}? [y/N] "), end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise CausalError("Nothing was removed. Answer y, or pass --yes.")
+    log.info("Removed '%s' with %s.", experiment, api.remove(experiment, workspace=workspace).summary())
