@@ -93,8 +93,8 @@ def on_our_kernels(hf):
 def sweep(last_logits, hf, trials, tokens_per_call):
     """Each trial's ace. A prompt's baseline comes first among its trials, and no batch needs padding."""
     aces = []
-    for tokens, own in groupby(trials, key=lambda trial: trial.tokens):
-        own, size, top = list(own), max(1, tokens_per_call // len(tokens)), None
+    for tokens, group in groupby(trials, key=lambda trial: trial.tokens):
+        own, size, top = list(group), max(1, tokens_per_call // len(tokens)), None
         for at in range(0, len(own), size):
             batch = own[at : at + size]
             ids = torch.tensor([trial.edited_tokens for trial in batch], device=hf.device)

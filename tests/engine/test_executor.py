@@ -103,9 +103,7 @@ def test_generation_under_removal_equals_a_model_without_the_block():
     executor, tokens = executor_for("llama"), tuple(range(10, 22))
     for layer in range(4):
         (written,) = executor.outcomes([Trial(tokens, (RemoveLayers(layer),), Generate(10))])
-        assert written.token_ids == oracle.greedy(
-            oracle.without_block(executor.model.hf, layer), tokens, (), 10
-        )
+        assert written.token_ids == oracle.greedy(oracle.without_block(executor.model.hf, layer), tokens, (), 10)
 
 
 def test_steered_text_is_the_same_without_a_cache():
@@ -145,9 +143,7 @@ def test_states_are_block_outputs_before_the_final_norm(family):
     with oracle.hooked(hf, edits):
         for block in oracle.blocks_of(hf):
             handles += [
-                block.register_forward_hook(
-                    lambda _, a, out: seen["residual"].append(out[0].reshape(20, -1))
-                ),
+                block.register_forward_hook(lambda _, a, out: seen["residual"].append(out[0].reshape(20, -1))),
                 oracle.mlp_output(block).register_forward_pre_hook(lambda _, a: seen["mlp"].append(a[0][0])),
             ]
         hf(torch.tensor([tokens]))
@@ -241,8 +237,6 @@ def test_real_models_are_exact(name):
     trials = [Trial(tokens, (edit,), FirstToken()) for edit in edits]
     for trial, shift in zip(trials, executor.outcomes(trials), strict=True):
         assert isinstance(shift, Shift)
-        assert abs(shift.change) == pytest.approx(
-            oracle.ace(executor.model.hf, tokens, trial.edits), abs=1e-3
-        )
+        assert abs(shift.change) == pytest.approx(oracle.ace(executor.model.hf, tokens, trial.edits), abs=1e-3)
     (written,) = executor.outcomes([Trial(tokens, (RemoveLayers(3),), Generate(6))])
     assert written.token_ids == oracle.greedy(executor.model.hf, tokens, (RemoveLayers(3),), 6)
