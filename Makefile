@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint install pins
+
+demo: install
+	$(BIN)/causal demo
+
+# One thread for each of pytest's workers.
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "causal needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Pins what .venv holds now. A local build's suffix, such as torch's +cpu, is dropped.
+pins:
+	$(BIN)/pip list --format freeze --exclude causal --exclude pip --exclude setuptools | sed 's/+.*//' > constraints.txt
