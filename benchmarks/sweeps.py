@@ -31,8 +31,8 @@ WORKLOADS = [
     ("layer", "short", 8),
     ("token", "long", 1),
     ("layer", "long", 3),
-    ("generate-layer", "short", 4),
-    ("generate-token", "short", 4),
+    ("generate-layer", "short", 8),
+    ("generate-token", "short", 8),
 ]
 SAMPLE = 8  # one pass per trial is timed on every eighth trial, since each costs the same
 
@@ -142,7 +142,7 @@ def first_token_peers(contenders, hf, trials, ours, scale):
 
 def generation_peers(models, trials, ours, stops):
     """`generate` at the better of two batch sizes."""
-    results, sizes = {}, (-(-len(trials) // 3), len(trials))
+    results, sizes = {}, (-(-len(trials) // 4), -(-len(trials) // 2))
     for name, hf in models.items():
         runs = {size: timed(partial(peers.generate, hf, trials, size, stops)) for size in sizes}
         sizes = (min(runs, key=lambda size: runs[size][0]),)

@@ -10,15 +10,17 @@ from functools import cache, partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from causal_assets.engine.attention import Heads, attend, causal_mask
 from causal_assets.engine.batches import full_length
 from causal_assets.engine.edits import BatchEdits
-from causal_assets.engine.forward import Pass, gather
+from causal_assets.engine.forward import Pass
+from causal_assets.engine.layout import Ints
 from causal_assets.engine.network import Network
 from causal_assets.engine.sampling import Writer, advance
-from causal_assets.readouts import Failure, Outcome
+from causal_assets.readouts import Outcome
 from causal_assets.trials import Trial
 
 
@@ -41,7 +43,7 @@ class _Decoder:
         self.network, self.angles = network, network.angles(length)
         self.writers: list[Writer] = []  # writer i has slot i
         self.cache = [  # keys then values: [slots, 2 * kv heads, positions, size]
-            torch.zeros(slots, 2 * b.heads.kv, length, b.heads.size, dtype=network.model.hf.dtype, device=b.device)
+            torch.empty(slots, 2 * b.heads.kv, length, b.heads.size, dtype=network.model.hf.dtype, device=b.device)
             for b in network.blocks
         ]
         self._edits = BatchEdits([], network.model)
@@ -51,9 +53,7 @@ class _Decoder:
         current, first = Pass(self.network, trials), len(self.writers)
         for layer, buffer in enumerate(self.cache):
             paths = current.step(layer, ends_only=layer == len(self.cache) - 1)
-            if not (removed := current.edits.removed[layer]).all():
-                rows = torch.as_tensor(paths * ~removed[:, None], device=buffer.device)  # any row serves a skipper
-                buffer[first : first + len(trials), :, : paths.shape[1]] = gather(current.kv, rows).transpose(1, 2)
+            _fill(buffer[first : first + len(trials)], current.kv, paths, current.edits.removed[layer])
         admitted = [Writer(trial, self.network.model.stop_tokens) for trial in trials]
         advance(admitted, self.network.logits(current.h[current.layout.last]))
         self.writers += admitted
@@ -73,14 +73,14 @@ class _Decoder:
 
         for layer, (block, buffer) in enumerate(zip(self.network.blocks, self.cache, strict=True)):
             h, (_, positions, slots) = h.to(block.device), inputs.to(block.device)
-            skipping = np.flatnonzero(self._edits.removed[layer, self._members])
-            before = h[skipping]
+            skipping = torch.as_tensor(np.flatnonzero(self._edits.removed[layer, self._members]), device=h.device)
+            before = h.index_select(0, skipping)
             q, buffer[slots, :, positions] = block.project(h, angles)
             k, v = buffer[: len(at), :, :keys].chunk(2, dim=1)
             attended = attend(q[:, None], k, v, mask(block.heads, block.device), block.heads)
             inner, outer = (self._edits.sites.get((layer, site)) for site in ("mlp", "residual"))
             block.finish(h, attended, partial(inner.apply, trials=self._members, positions=at) if inner else None)
-            h[skipping] = before
+            h.index_copy_(0, skipping, before)
             if outer:
                 outer.apply(h, self._members, at)
         advance(self.writers, self.network.logits(h))
@@ -90,12 +90,23 @@ class _Decoder:
         finished: dict[Trial, Outcome] = {w.trial: w.outcome for w in self.writers if w.outcome}
         order = [slot for slot, writer in enumerate(self.writers) if not writer.outcome]
         holes = [slot for slot in range(len(order)) if self.writers[slot].outcome]
-        failed = [slot for slot, writer in enumerate(self.writers) if isinstance(writer.outcome, Failure)]
         moves = dict(zip(holes, order[len(order) - len(holes) :], strict=True))
-        for buffer in self.cache if failed or moves else ():
-            buffer[failed] = 0  # a mask does not hide NaN from the slot's next trial
+        for buffer in self.cache:
             for hole, slot in moves.items():
                 buffer[hole] = buffer[slot]
         kept = [moves.get(slot, slot) for slot in range(len(order))]
         self.writers, self._members = [self.writers[slot] for slot in kept], self._members[kept]
         return finished
+
+
+def _fill(slots: Tensor, kv: Tensor, paths: Ints, skipping: NDArray[np.bool_]) -> None:
+    """Copies each prompt's keys and values to its slot, with no temporary.
+
+    The whole slot is written, since a mask would not hide NaN that an earlier trial left there.
+    """
+    if skipping.all():
+        return
+    heads, length, size = slots.shape[1:]
+    rows = np.pad(paths * ~skipping[:, None], ((0, 0), (0, length - paths.shape[1])), mode="edge")  # any, if skipping
+    index = torch.as_tensor(rows[:, None] * heads + np.arange(heads)[:, None], device=slots.device)
+    torch.index_select(kv.view(-1, size), 0, index.flatten(), out=slots.view(-1, size))
