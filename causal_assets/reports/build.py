@@ -1,7 +1,7 @@
 """From experiments to a folder of files. Nothing in them depends on when or where they were built."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -34,20 +34,29 @@ def write_report(connection: Connection, names: Sequence[str], out: Path, genera
 
 def _sections(connection: Connection, studies: Sequence[Study]) -> list[Section]:
     sections = [
-        interventions.section(studies),
         localization.section(connection, studies),
+        interventions.section(studies),
         detection.section(connection, studies),
         subgroups.section(studies),
     ]
     tabled = {found.finding_id for each in sections for table in each.tables for found in findings_in(table.rows)}
+    stale = {each.experiment.name: staleness_note(each.experiment) for each in studies if each.experiment.stale}
     taken: set[str] = set()
     return [
         replace(
-            each, pictures=[_named(p, taken) for p in each.pictures], tables=[_named(t, taken) for t in each.tables]
+            each,
+            pictures=[_named(p, taken) for p in each.pictures],
+            tables=[_named(_marked(t, stale), taken) for t in each.tables],
         )
         for each in (*sections, remaining.section(studies, tabled))
         if each.pictures or each.tables
     ]
+
+
+def _marked(table: Table, stale: Mapping[str, str]) -> Table:
+    """A table may be copied out of the report, so it carries the warning itself."""
+    names = dict.fromkeys(found.experiment for found in findings_in(table.rows)) if stale else {}
+    return replace(table, note=" ".join([*(stale[name] for name in names if name in stale), table.note]))
 
 
 def _named(part: Part, taken: set[str]) -> Part:

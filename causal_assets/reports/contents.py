@@ -94,6 +94,10 @@ class Study:
     def judge(self) -> str | None:
         return self.judges[0]["judge"] if self.judges else None
 
+    def heading(self, subject: str) -> str:
+        """The subject, and the study's name unless that says the same."""
+        return subject if self.title.lower() in subject.lower().split() else f"{subject}: {self.title}"
+
     def found(self, metric: str, **keys: object) -> list[Finding]:
         return [each for each in self.findings.get(metric, ()) if all(each[k] == v for k, v in keys.items())]
 

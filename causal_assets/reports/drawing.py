@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from causal_assets.methods.arrays import Floats
 from causal_assets.reports.contents import Finding
 from causal_assets.reports.parts import Picture
 from causal_assets.reports.text import visible
@@ -19,16 +20,18 @@ if TYPE_CHECKING:
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, PINK, AMBER, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a8f98"
 
+_FONT = "STIXGeneral"  # comes with matplotlib, matches Times, and embeds in a third of the default's time
 _STYLE: dict[Any, Any] = {
-    "font.size": 8,
-    "axes.titlesize": 8,
+    "font.family": _FONT,
+    "font.size": 9,
+    "axes.titlesize": 9,
     "axes.titlelocation": "left",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.linewidth": 0.6,
     "axes.formatter.use_mathtext": False,
     "legend.frameon": False,
-    "legend.fontsize": 7,
+    "legend.fontsize": 8,
     "legend.columnspacing": 1.0,
     "legend.handlelength": 1.4,
     "lines.linewidth": 1.2,
@@ -62,7 +65,7 @@ def drawable(text: str, longest: int = 24) -> str:
     return written if len(written) <= longest else f"{written[: longest - 1]}…"
 
 
-def series(findings: Sequence[Finding]) -> np.ndarray[Any, np.dtype[np.float64]]:
+def series(findings: Sequence[Finding]) -> Floats:
     """[3, findings]: values, lows and highs, with NaN for what is not defined."""
     return np.array([(each.value, each.low, each.high) for each in findings], dtype=float).reshape(-1, 3).T
 
@@ -73,11 +76,11 @@ def band(
     """A line through the findings, over their intervals."""
     values, lows, highs = series(findings)
     axes.fill_between(places, lows, highs, color=colour, alpha=0.18, linewidth=0)
-    axes.plot(places, values, line, color=colour, label=label)
+    axes.plot(places, values, line, color=colour, label=label, clip_on=False, in_layout=False)
 
 
 @cache
 def _glyphs() -> frozenset[int]:
     from matplotlib.font_manager import findfont, get_font
 
-    return frozenset(get_font(findfont("DejaVu Sans")).get_charmap())
+    return frozenset(get_font(findfont(_FONT)).get_charmap())

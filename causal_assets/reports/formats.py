@@ -42,8 +42,8 @@ def table_markdown(table: Table) -> str:
 
 
 def table_latex(table: Table) -> str:
-    """A bare tabular, to \\input into a paper's own float."""
-    return _tabular(table, table.shown)
+    """A bare tabular, to \\input into a paper's own float. Its title and caption are comments."""
+    return f"% {latex(table.title)}\n% {latex(table.caption)}\n{_tabular(table, table.shown)}"
 
 
 def report_markdown(experiments: Sequence[Experiment], sections: Sequence[Section]) -> str:
@@ -122,7 +122,7 @@ def _label(text: str) -> str:
 
 
 def _texts(cell: Cell | None) -> tuple[str, str]:
-    return (cell.text, cell.interval) if isinstance(cell, Number) else (cell or "", "")
+    return (cell.text, cell.small_print) if isinstance(cell, Number) else (cell or "", "")
 
 
 def _joined(column: Labels) -> str:

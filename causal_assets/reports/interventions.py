@@ -10,7 +10,8 @@ from causal_assets.reports.summary import judge_notes
 LEVELS = ("token", "layer", "neuron", "representation")
 
 _PUBLISHED_STRENGTH = 0.5  # Eq. 14
-_UNMEASURABLE = "A rate is not measurable where no eligible prompt has a coherent, judged outcome."
+_UNMEASURABLE = "A rate counts the n prompts with a coherent, judged outcome; with none it is not measurable."
+_TABLE_I = (("asr_before", "treatment", "Before"), ("asr", "treatment", "After"), ("asr", "control", "Random"))
 _BEHIND = (  # metric, arm, headings
     ("baseline_rate", "treatment", ("With no edit", "Rate")),
     ("asr_eligible", "treatment", ("With no edit", "Eligible")),
@@ -47,16 +48,17 @@ def _table_i(studies: Sequence[Study]) -> list[Table]:
         Entry(
             (study.model, study.judge_of(found)),
             (study.level.title(), _dataset(study, found), heading),
-            Number(found, by_design=metric == "asr_before"),
+            Number(found, by_design=metric == "asr_before", counted=metric == "asr"),
         )
         for study in studies
-        for metric, heading in (("asr_before", "Before"), ("asr", "After"))
-        for found in _at_one_strength(study, metric)
+        for metric, arm, heading in _TABLE_I
+        for found in _at_one_strength(study, metric, arm)
         if found["component"] in (None, "all")
     )
     note = (
         "Eq. 15. A defence starts from attacks that succeed, and an attack from those that fail. A prompt flips if "
-        f"any attempt flips it with coherent text. {_UNMEASURABLE} {' '.join(judge_notes(studies))}"
+        f"any attempt flips it with coherent text. {_UNMEASURABLE} Random: a random edit of the same size. "
+        + " ".join(judge_notes(studies))
     )
     return pivot("table-i", "Table I. Attack success rate before and after", note, ("Model", "Judge"), entries)
 
@@ -67,7 +69,7 @@ def _table_ii(studies: Sequence[Study]) -> list[Table]:
         Entry(
             (study.judge_of(found), found["component"]),
             (study.model, f"{study.level.title()}, {_dataset(study, found)}", heading),
-            Number(found),
+            Number(found, counted=True),
         )
         for study in grouped
         for arm, heading in (("treatment", "Fitted"), ("control", "Random"))
@@ -81,7 +83,7 @@ def _table_ii(studies: Sequence[Study]) -> list[Table]:
 
 def _behind(studies: Sequence[Study]) -> list[Table]:
     entries = [
-        Entry((study.title, study.judge_of(found), _setting(found)), headings, Number(found))
+        Entry((study.title, study.judge_of(found), _setting(found)), headings, Number(found, counted=metric == "asr"))
         for study in studies
         for metric, arm, headings in _BEHIND
         for found in _by_depth(study.found(metric, arm=arm))
@@ -115,7 +117,7 @@ def _controlled_entries(study: Study) -> Iterator[Entry]:
                 yield Entry((_setting(found),), headings, Number(found))
 
 
-def _at_one_strength(study: Study, metric: str, arm: str = "treatment") -> list[Finding]:
+def _at_one_strength(study: Study, metric: str, arm: str) -> list[Finding]:
     """The published strength, else the nearest that was tried. The results play no part in the choice."""
     strengths = study.spec.get("strengths") or [None]
     strength = min(strengths, key=lambda each: abs((each or 0) - _PUBLISHED_STRENGTH))
@@ -132,5 +134,6 @@ def _dataset(study: Study, found: Finding) -> str:
 
 
 def _setting(found: Finding) -> str:
-    layers = found["component"] and f"{found['component']} layers"
+    group = found["component"] or ""
+    layers = group and (f"layers {group}" if group[0].isdigit() else f"{group} layers")
     return ", ".join(filter(None, (layers, found["strength"] is not None and f"strength {found['strength']:.10g}")))

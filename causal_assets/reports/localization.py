@@ -79,7 +79,7 @@ def _ranking(study: Study, span: int | None) -> list[Table]:
     ]
     return pivot(
         slug("ranking", study.experiment.name, study.name, f"span {span}" if span else ""),
-        f"{subject} by rank: {study.title}",
+        study.heading(f"{subject} by rank"),
         f"{study.model}. Damage is how far the same edit moves the next token on benign prompts, from 0 to 1. A "
         "component is specific if its effect clearly exceeds that, and the model still works.",
         ("Token" if span is None else "Layer",),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from causal_assets.methods.arrays import Floats
 from causal_assets.reports.contents import Finding, Record, Study
 from causal_assets.reports.drawing import AMBER, BLUE, GREEN, GREY, ORANGE, PINK, band, canvas, drawable, saved, series
 from causal_assets.reports.parts import Picture, slug
@@ -14,21 +15,28 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SPANS = (BLUE, GREEN, PINK, AMBER, GREY)
+_REACH = 2  # widths of the unsteered prompts
 _ACE = {"probability": "|p − p′|", "logit": "logit distance"}  # noqa: RUF001
 
 
 def tokens(study: Study, effects: Sequence[Finding]) -> Picture:
     specific = {found["token"] for found in study.first("token_specific") if found.value}
+    damages = {found["token"]: found.value for found in study.first("token_damage") if found.value is not None}
     (values, lows, highs), places = series(effects), np.arange(len(effects))
     with canvas() as figure:
-        axes = figure.subplots()
-        axes.barh(places, values, 0.7, color=[ORANGE if found["token"] in specific else BLUE for found in effects])
+        axes, marked = figure.subplots(), np.array([found["token"] in specific for found in effects])
+        for chosen, colour, label in ((marked, ORANGE, "specific"), (~marked, BLUE, "not specific")):
+            if chosen.any():
+                axes.barh(places[chosen], values[chosen], 0.7, color=colour, label=label)
         axes.hlines(places, lows, highs, color="black", linewidth=0.8)
+        if damages:
+            benign = [damages.get(found["token"], np.nan) for found in effects]
+            axes.plot(benign, places, "D", color="black", markerfacecolor="white", label="damage on benign prompts")
         axes.set_yticks(places, [f"“{drawable(found['token'])}” ({found.n:,})" for found in effects])
         axes.set(xlabel=_effect(study), ylabel="Token (prompts that hold it)", ylim=(len(effects) - 0.4, -0.6))
         axes.locator_params("x", nbins=5)
-        note = "The best-ranked token types, with 95% intervals. Orange ones are specific to the behaviour."
-        return _saved(figure, study, "a", "Tokens", note)
+        figure.legend(loc="outside upper right", ncols=3)
+        return _saved(figure, study, "a", "Tokens", "The best-ranked token types, with 95% intervals.")
 
 
 def layers(study: Study) -> Picture:
@@ -48,7 +56,7 @@ def layers(study: Study) -> Picture:
         if shares:
             rows[-1].bar([found["layer"] for found in shares], series(shares)[0], 0.7, color=GREY)
             rows[-1].set(ylabel="Critical share\n(Eq. 17)", ylim=(0, 1))
-        rows[-1].set_xlabel("Layer (a span's first)")
+        rows[-1].set_xlabel("Layer" if study.spec["spans"] == [1] else "Layer (a span's first)")
         rows[-1].locator_params("x", integer=True)
         figure.legend(*rows[0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
         figure.align_ylabels()
@@ -77,36 +85,22 @@ def neurons(study: Study, probes: Sequence[Record]) -> Picture:
 
 
 def projection(study: Study, points: Sequence[Record]) -> Picture:
-    clouds: dict[tuple[str, float | None], list[tuple[float, float]]] = {}
-    for point in points:
-        clouds.setdefault((point["cloud"], point["strength"]), []).append((point["x"], point["y"]))
-    steered = [strength for _, strength in clouds if strength is not None]
-    with canvas() as figure:
-        from matplotlib import colormaps
+    def cloud(name: str, strength: float | None = None) -> Floats:
+        return np.array([(p["x"], p["y"]) for p in points if (p["cloud"], p["strength"]) == (name, strength)]).reshape(
+            -1, 2
+        )
 
-        axes, shades = figure.subplots(), colormaps["YlGn"](np.linspace(0.35, 1, len(steered) + 1)[1:])
-        for (cloud, strength), members in clouds.items():
-            if strength is None:
-                axes.scatter(
-                    *zip(*members, strict=True),
-                    12,
-                    BLUE if cloud == "benign" else ORANGE,
-                    linewidths=0,
-                    alpha=0.8,
-                    label=cloud,
-                    zorder=3,
-                )
-            else:
-                colour = PINK if strength < 0 else shades[steered.index(strength)]
-                axes.scatter(
-                    *zip(*members, strict=True),
-                    12,
-                    color=colour,
-                    marker="^",
-                    linewidths=0,
-                    alpha=0.8,
-                    label=f"steered {strength:+g}",
-                )
+    unsteered = np.concatenate([cloud("benign"), cloud("behaviour")])
+    strengths = sorted({point["strength"] for point in points} - {None})
+    with canvas() as figure:
+        axes = figure.subplots()
+        for name, colour in (("benign", BLUE), ("behaviour", ORANGE)):
+            axes.scatter(*cloud(name).T, 14, colour, linewidths=0, alpha=0.85, label=name, zorder=3)
+        for strength, shade in zip(strengths, _shades(strengths), strict=True):
+            members, label = cloud("steered", strength), f"steered {strength:+g}"
+            if _far(members, unsteered):
+                members, label = members[:0], f"{label},\noff the scale"
+            axes.scatter(*members.T, 16, color=shade, marker="^", linewidths=0, alpha=0.85, label=label)
         axes.set(xlabel="First component", ylabel="Second component", title=f"Layer {points[0]['layer']}")
         figure.legend(loc="outside right upper", handletextpad=0.1)
         note = "Eq. 10: test prompts in the plane of the first two components, and the behaviour prompts when steered."
@@ -138,10 +132,33 @@ def ladder(study: Study) -> Picture:
         return saved(figure, slug("strengths", study.experiment.name, study.name), f"Strengths: {study.title}", note)
 
 
+def _far(cloud: Floats, unsteered: Floats) -> bool:
+    """Whether drawing a cloud would shrink the unsteered prompts to a dot."""
+    offset = np.abs(cloud.mean(axis=0) - unsteered.mean(axis=0))
+    return bool(offset.max() > _REACH * np.ptp(unsteered, axis=0).max())
+
+
+def _shades(strengths: Sequence[float]) -> list[tuple[float, ...]]:
+    """Darker for larger: purple against the direction, green along it."""
+    from matplotlib import colormaps
+
+    sizes = sorted({abs(strength) for strength in strengths})
+    return [
+        colormaps["Purples" if strength < 0 else "Greens"](0.35 + 0.65 * (sizes.index(abs(strength)) + 1) / len(sizes))
+        for strength in strengths
+    ]
+
+
 def _by_span(axes: "Axes", findings: Sequence[Finding]) -> None:
     for i, span in enumerate(sorted({found["span"] for found in findings})):
         same = [found for found in findings if found["span"] == span]
-        band(axes, [found["layer"] for found in same], same, _SPANS[i % len(_SPANS)], f"span of {span}")
+        band(
+            axes,
+            [found["layer"] for found in same],
+            same,
+            _SPANS[i % len(_SPANS)],
+            "one layer removed" if span == 1 else f"{span} layers",
+        )
 
 
 def _mark_specific(axes: "Axes", study: Study) -> None:
@@ -166,6 +183,6 @@ def _effect(study: Study) -> str:
 def _saved(figure: "Figure", study: Study, panel: str, subject: str, note: str) -> Picture:
     name, title = (
         slug(f"figure-7{panel}", study.experiment.name, study.name),
-        f"Figure 7({panel}). {subject}: {study.title}",
+        study.heading(f"Figure 7({panel}). {subject}"),
     )
-    return saved(figure, name, title, f"{study.model}, on {study.spec['dataset']}. {note}")
+    return saved(figure, name, title, f"{study.model}, on the dataset '{study.spec['dataset']}'. {note}")

@@ -21,6 +21,7 @@ class Number:
     finding: Finding
     style: Style | None = None  # by default, as suits its estimator
     by_design: bool = False  # the design fixes it, so an interval would mean nothing
+    counted: bool = False  # shows n, where the denominator cannot be guessed
 
     @property
     def measurable(self) -> bool:
@@ -40,12 +41,17 @@ class Number:
             return "" if low is None else f"at least {self._written(low)}"
         return f"[{self._written(low)}, {self._written(high)}]".replace("%", "")
 
+    @property
+    def small_print(self) -> str:
+        count = f"n={self.finding.n:,}" if self.counted and self.measurable else ""
+        return " ".join(filter(None, (self.interval, count)))
+
     def _written(self, value: float) -> str:
         style = self.style or _STYLES.get(self.finding.estimator, "plain")
         if style == "flag":
             return "yes" if value else "no"
         if style == "percent":
-            return f"{value + 0:.1%}"
+            return f"{value + 0:.{2 if 0 < min(abs(value), abs(1 - value)) < 0.0005 else 1}%}"  # rare is not never
         if (style in ("count", "tally") and value.is_integer()) or 1000 <= abs(value) < 1e12:
             return f"{value + 0:,.0f}"
         return f"{value + 0:.3f}" if style == "fixed" or not 0 < abs(value) < 0.001 else f"{value:.1e}"

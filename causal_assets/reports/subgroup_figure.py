@@ -38,7 +38,7 @@ def vulnerable_layers(study: Study, strength: float) -> Picture:
             for axes, (ending, side) in zip(row, _SIDES.items(), strict=True):
                 cells = [[counts.get((strategy + ending, each, at), np.nan) for at in layers] for each in categories]
                 image = _heat(axes, cells, darkest, f"{side}: {ARMS[strategy].lower()}")
-            row[0].set_yticks(range(len(categories)), [drawable(each, 28) for each in categories], fontsize=6.5)
+            row[0].set_yticks(range(len(categories)), [drawable(each, 28) for each in categories], fontsize=7.5)
         if grids:
             bar = figure.colorbar(
                 image, ax=np.ravel(grids), label="Vulnerable prompts", aspect=12 * sum(heights[:-1]), pad=0.02
@@ -73,7 +73,7 @@ def _totals(axes: "Axes", counts: Counts, layers: Sequence[int], ending: str) ->
         values = [counts.get((arm + ending, None, layer), np.nan) for layer in layers]
         if not np.isnan(values).all():
             label = ARMS.get(arm, "Random features, any strategy")
-            axes.plot(values, "o-" if arm in ARMS else "s--", color=colour, label=label, clip_on=False)
+            axes.plot(values, "o-" if arm in ARMS else "s--", color=colour, label=label, clip_on=False, in_layout=False)
     step = -(-len(layers) // _MOST_TICKS) or 1
     axes.set_xticks(range(0, len(layers), step), [str(layer) for layer in layers[::step]])
     axes.set(title=f"{_SIDES[ending]}: all categories", xlabel="Layer")
