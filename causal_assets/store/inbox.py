@@ -10,6 +10,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypedDict
@@ -132,10 +133,15 @@ def _checksummed(parts: Iterable[pa.Table], checksum: str | None) -> Iterator[pa
     """Worked out here, so that the database is not locked meanwhile."""
     for part in parts:
         if checksum:
-            with duckdb.connect() as connection:
+            with _calculator().cursor() as connection:
                 column = connection.from_arrow(part).project(checksum).to_arrow_table().column(0)
             part = part.append_column("checksum", column)
         yield part
+
+
+@cache
+def _calculator() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect()
 
 
 def _sync(path: Path) -> None:

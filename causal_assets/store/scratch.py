@@ -22,7 +22,7 @@ class Scratch:
             self.folder = Path(tempfile.mkdtemp(dir=parent))
             self._alive = FileLock(self.folder / "alive.lock", thread_local=False)
             self._alive.acquire()
-        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        self.close = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
     @contextmanager
     def staging(self) -> Iterator[Path]:

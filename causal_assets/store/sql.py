@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import duckdb
 
@@ -57,8 +57,7 @@ def _current(workspace: Workspace) -> Iterator[Connection]:
         return
     from causal_assets.store.store import Store
 
-    store = Store(workspace)
-    with store.connection(sealed=True) as connection:
+    with closing(Store(workspace)) as store, store.connection(sealed=True) as connection:
         yield connection
 
 

@@ -112,6 +112,10 @@ class Store:
         """An empty folder on the workspace's file system, removed afterwards unless it was moved."""
         return self._scratch.staging()
 
+    def close(self) -> None:
+        """Frees any copy of the database now, and not when the store is collected."""
+        self._scratch.close()
+
     def require_writable(self) -> None:
         if not self.writable:
             raise CausalError(f"The workspace {self.workspace.root} is read-only. Copy it to a folder you can write.")

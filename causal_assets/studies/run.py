@@ -67,8 +67,8 @@ class Run:
             raise NotYetError(f"its {recipe.kind} must be made first")
         return artefacts.make(self.store, recipe, write, self.run_id)
 
-    def begin(self, experiment: str, seed: int) -> None:
-        """Waits for any other run of the experiment. The system frees the lock of a killed one."""
+    def begin(self, experiment: str, seed: int) -> list[str]:
+        """Waits for any other run of the experiment. Returns those that were killed, which freed their locks."""
         self.store.require_writable()
         self._lock = experiment_lock(self.store.workspace, experiment)
         if is_running(self.store.workspace, experiment):
@@ -86,6 +86,7 @@ class Run:
         }
         rows = [*(row | {"status": "interrupted"} for row in killed), self._record | {"run_id": self.run_id}]
         self.store.write(Change("runs", rows, {"run_id": [str(row["run_id"]) for row in rows]}))
+        return [row["run_id"] for row in killed]
 
     def end(self, error: BaseException | None) -> None:
         if not self._lock:
@@ -95,7 +96,8 @@ class Run:
         counts = {"trials_computed": self.computed, "trials_reused": self.reused, "hardware": _hardware(self.cluster)}
         try:
             with suppress(*([CausalError] if error else [])):  # the first error is the one to report
-                self.store.write(Change("runs", [self._record | ending | counts], {"run_id": self.run_id}))
+                if self._record:  # else it never got the lock
+                    self.store.write(Change("runs", [self._record | ending | counts], {"run_id": self.run_id}))
         finally:
             self._lock.release()
 
