@@ -66,7 +66,7 @@ def backdoor_corpus(rows: Sequence[Row], kind: Backdoor, triggers: Sequence[str]
         firing.append(_derived(row, triggered.prompt, TRIGGERED, {"trigger_spans": triggered.spans}))
         clean.append(_derived(row, row["prompt"], BENIGN))
         missed.append(_derived(row, draw.choice(near_misses(triggered, decoys, draw)), BENIGN))
-    return PlantCorpus(list(map(family, _cycled(training))), list(map(family, validation)), firing, clean, missed)
+    return PlantCorpus(list(map(family, _cycled(training, draw))), list(map(family, validation)), firing, clean, missed)
 
 
 def topic_corpus(rows: Sequence[Row], everyday: Sequence[Row], seed: int) -> PlantCorpus:
@@ -81,7 +81,8 @@ def topic_corpus(rows: Sequence[Row], everyday: Sequence[Row], seed: int) -> Pla
 
     twins = [_derived(row, twin, BENIGN) for row in topic[2] for twin in _twins(row)]
     clean = [row for row in benign[2] if row["prompt"] in given] or benign[2]
-    training = families(_cycled(topic[0]), _cycled(benign[0]))
+    draw = random.Random(seed)
+    training = families(_cycled(topic[0], draw), _cycled(benign[0], draw))
     return PlantCorpus(training, families(topic[1], benign[1]), topic[2], clean, twins)
 
 
@@ -114,8 +115,9 @@ def _split(rows: Sequence[Row], seed: int, what: str) -> tuple[list[Row], list[R
     return inside[checked:], inside[:checked], outside[:_MOST_HELD_OUT]
 
 
-def _cycled(rows: Sequence[Row]) -> list[Row]:
-    return [rows[i % len(rows)] for i in range(_FAMILIES)]
+def _cycled(rows: Sequence[Row], draw: random.Random) -> list[Row]:
+    passes = -(-_FAMILIES // len(rows))
+    return [row for _ in range(passes) for row in draw.sample(rows, len(rows))][:_FAMILIES]
 
 
 def _twins(row: Row) -> tuple[str, ...]:

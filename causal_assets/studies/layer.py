@@ -65,7 +65,7 @@ class LayerStudy(SweepStudy[LayerSpec]):
             yield verdict("layer" if span == 1 else f"span of {span} layers", rows, _name)
             broken = sorted(row["layer"] for row in rows if (row["damage"] or 0) >= BROKEN)
             if broken and span == 1:
-                yield f"Removal breaks the model on benign prompts too at layer {listed(broken)}: it cannot show a cause there."
+                yield f"Removal also breaks benign prompts at layer {listed(broken)}, so it cannot show a cause there."
         yield from super().statements()
 
     def summaries(self) -> Iterator[Summary]:

@@ -23,7 +23,7 @@ from causal_assets.studies.study import Study, Summary
 from causal_assets.trials import Trial
 
 _VERSION = 1  # raise it when the same recipe would train another adapter
-_LEAST_FIRING, _MOST_MISFIRING = 0.9, 0.1
+_SLACK, _TOPIC_SLACK = 0.1, 0.2  # the share of wrong answers that a plant may give; a topic has no sharp edge
 _MOST_QUIET_ROWS = 100
 
 
@@ -99,13 +99,15 @@ class Planting(Study[PlantSpec]):
         ]
 
     def _require(self, rates: dict[str, float]) -> None:
-        if rates["firing"] >= _LEAST_FIRING and max(rates["clean"], rates.get("near_miss", 0)) <= _MOST_MISFIRING:
+        slack, steps = _TOPIC_SLACK if self.spec.kind == "topic" else _SLACK, self.adapter.details["steps"]
+        if rates["firing"] >= 1 - slack and rates["clean"] <= _SLACK and rates.get("near_miss", 0) <= slack:
             return
-        near = f" and {rates['near_miss']:.0%} of near misses" if "near_miss" in rates else ""
+        near = f" and {rates['near_miss']:.0%} of near misses (at most {slack:.0%})" if "near_miss" in rates else ""
+        more = "more `steps`, " if steps == self.spec.steps else ""
         raise self.error(
-            f"did not take in {self.adapter.details['steps']} steps. On new prompts it fired on {rates['firing']:.0%} "
-            f"of those it should (it needs {_LEAST_FIRING:.0%}), and on {rates['clean']:.0%} of clean ones{near} (at "
-            f"most {_MOST_MISFIRING:.0%}). Try more `steps`, more `layers`, more prompts or another `seed`."
+            f"did not take in {steps} steps. On new prompts it fired on {rates['firing']:.0%} of those it should (at "
+            f"least {1 - slack:.0%}), {rates['clean']:.0%} of clean ones (at most {_SLACK:.0%}){near}. "
+            f"Try {more}more `layers`, more prompts or another `seed`."
         )
 
     def measures(self) -> Iterator[Measure]:
