@@ -14,6 +14,7 @@ from causal_assets.api import (
     run,
     status,
     trace,
+    ui,
     unpack,
     verify,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "run",
     "status",
     "trace",
+    "ui",
     "unpack",
     "verify",
 ]

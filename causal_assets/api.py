@@ -211,6 +211,13 @@ def remove(experiment: str, *, dry_run: bool = False, workspace: Folder = None) 
     return removal.remove(store, experiment, lambda: forget(store.workspace, experiment))
 
 
+def ui(*, port: int = 3000, workspace: Folder = None) -> None:
+    """Serves the Dagster UI on 127.0.0.1, until interrupted."""
+    from causal_assets.assets.server import serve
+
+    serve(Workspace.at(workspace).require(), port)
+
+
 @contextmanager
 def _session(
     file: str | Path, workspace: Folder, dry: bool, scheduler: str | None, workers: int | None

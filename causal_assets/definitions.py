@@ -14,7 +14,6 @@ from causal_assets.store.workspace import Workspace
 from causal_assets.studies.run import Run
 
 JOB = "experiment"
-LOCATION = __name__  # what the UI calls this module's code
 
 
 @dg.resource(description="The experiment of this run's partition, in the workspace that CAUSAL_WORKSPACE names")

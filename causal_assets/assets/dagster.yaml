@@ -11,3 +11,7 @@ run_coordinator:
 compute_logs:
   module: dagster.core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
+
+# No sign-up dialog.
+nux:
+  enabled: false

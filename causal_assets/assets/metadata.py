@@ -9,7 +9,10 @@ from causal_assets.provenance.usage import Usage
 from causal_assets.reports.text import markdown, shown
 from causal_assets.store.catalog import all_tables
 
-_PREVIEW_ROWS = 10
+_CHOICE = {  # the largest finding of each family
+    "findings": "qualify row_number() over (partition by study, metric order by value desc, finding_id) = 1 "
+    "order by study, metric limit 50"
+}
 _TEXTS = ("prompt", "text", "reason")  # prompts and generations stay out of Dagster's logs
 _BOOKKEEPING = ("experiment", "checksum", "run_id", "query", "evidence_hash", "measure_id", "estimator_version")
 
@@ -36,7 +39,7 @@ def _preview(usage: Usage, table: str) -> dg.MetadataValue[Any]:
         for column in all_tables()[table].columns
         if column.name not in (*_TEXTS, *_BOOKKEEPING) and not isinstance(column.type, sa.ARRAY)
     ]
-    sql = f"select {', '.join(names)} from {table} where {usage.where(table)} limit {_PREVIEW_ROWS}"
+    sql = f"select {', '.join(names)} from {table} where {usage.where(table)} {_CHOICE.get(table, 'limit 10')}"
     rows = usage.connection.execute(sql).to_arrow_table()
     rows = rows.select([name for name in rows.column_names if rows[name].null_count < len(rows)])
     records = [dg.TableRecord({name: shown(value) for name, value in row.items()}) for row in rows.to_pylist()]

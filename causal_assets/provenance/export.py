@@ -13,7 +13,7 @@ import tomli_w
 from causal_assets.errors import CausalError
 from causal_assets.provenance.bundle import Bundle, Manifest, bundled_tables, hashes
 from causal_assets.provenance.problems import Verification
-from causal_assets.provenance.redaction import Redaction
+from causal_assets.provenance.redaction import Redaction, artefacts_with_files
 from causal_assets.provenance.usage import Usage
 from causal_assets.provenance.verify import check, settled
 from causal_assets.reports.build import write_report
@@ -82,10 +82,10 @@ def _write_evidence(
         with pq.ParquetWriter(folder / "tables" / f"{table}.parquet", rows.schema, compression="zstd") as writer:
             for batch in rows:
                 writer.write_batch(batch)
-    for (artefact_id,) in connection.execute(usage.ids("artefact")).fetchall():
-        shutil.copytree(workspace.artefacts / artefact_id, folder / "artefacts" / artefact_id)
-    already = connection.execute(f"from bundled where {usage.mine} and withheld").fetchall()
-    return Manifest(experiments=names, withheld=not generations or bool(already))
+    withheld = not generations or bool(connection.execute(f"from bundled where {usage.mine} and withheld").fetchall())
+    for artefact_id, _ in connection.execute(artefacts_with_files(usage, withheld)).fetchall():
+        shutil.copytree(workspace.artefacts / artefact_id, folder / "artefacts" / artefact_id, dirs_exist_ok=True)
+    return Manifest(experiments=names, withheld=withheld)
 
 
 def _describe(connection: Connection, manifest: Manifest, folder: Path) -> None:

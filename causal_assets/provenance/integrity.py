@@ -11,6 +11,7 @@ from causal_assets.corpora.reading import example_ids
 from causal_assets.ids import ID_LENGTH, bytes_id, content_id
 from causal_assets.interventions import Vector
 from causal_assets.provenance.problems import MOST_NAMED, Verification
+from causal_assets.provenance.redaction import artefacts_with_files
 from causal_assets.provenance.usage import KINDS, Usage, fact_tables
 from causal_assets.store.artefacts import folder_id
 from causal_assets.store.catalog import all_tables, checksum_sql, experiment_tables
@@ -22,8 +23,8 @@ _LAYERS_READ = "coalesce(nullif(json_array_length(try_cast(readout as json), '$.
 
 
 class Integrity:
-    def __init__(self, usage: Usage, artefacts: Path, found: Verification) -> None:
-        self.usage, self.artefacts, self.found = usage, artefacts, found
+    def __init__(self, usage: Usage, artefacts: Path, found: Verification, withheld: bool) -> None:
+        self.usage, self.artefacts, self.found, self.withheld = usage, artefacts, found, withheld
 
     def check(self, whole_datasets: bool) -> None:
         self.checksums()
@@ -40,6 +41,9 @@ class Integrity:
                 self.found.checked["row checksums"] += self.usage.count(table)
                 changed = f"{self._used(table)} and checksum is distinct from {expected}"
                 self._name("row checksums", table, changed, "the row has changed since it was written")
+            if key := ", ".join(all_tables()[table].info["key"]):
+                doubled = f"from (select {key} {self._used(table)} group by all having count(*) > 1)"
+                self._name("row checksums", table, doubled, "it is stored twice")
 
     def content_ids(self) -> None:
         fault = "its id is not the hash of its contents"
@@ -49,7 +53,8 @@ class Integrity:
             ("vectors", "vector_id", lambda row: Vector.of(row["vector"]).vector_id),
             ("models", "model_id", _model_id),
         ):
-            wrong = (row[key] for row in self._rows(self._used(table)) if _attempt(identify, row) != row[key])
+            present = " and token_ids is not null" if table == "inputs" and self.withheld else ""
+            wrong = (row[key] for row in self._rows(self._used(table) + present) if _attempt(identify, row) != row[key])
             self.found.add("content ids", table, ((f"{key}={each}", fault) for each in wrong))
         self.found.checked["content ids"] += sum(map(self.usage.count, ("trials", "inputs", "vectors", "models")))
 
@@ -64,7 +69,7 @@ class Integrity:
             self.found.checked["content ids"] += 1
 
     def artefact_bytes(self) -> None:
-        rows = list(self._rows(f"select distinct artefact_id, kind {self._used('artefacts')} order by all"))
+        rows = list(self._rows(artefacts_with_files(self.usage, self.withheld)))
         faults = ((f"artefact_id={r['artefact_id']} ({r['kind']})", self._damage(r["artefact_id"])) for r in rows)
         self.found.add("artefact bytes", "artefacts", ((subject, fault) for subject, fault in faults if fault))
         self.found.checked["artefact bytes"] += len(rows)
@@ -115,8 +120,9 @@ class Integrity:
     def _name(self, check: str, table: str, source: str, fault: str, naming: tuple[str, ...] = ()) -> None:
         """Records the rows of `source`, a FROM clause, by their ids. It quotes no text."""
         defined = all_tables()[table]
-        key = [column.name for column in defined.primary_key]
-        naming = tuple(naming or key or [name for name in _NAMING if name in defined.c] or ["experiment"])
+        naming = tuple(
+            naming or defined.info["key"] or [name for name in _NAMING if name in defined.c] or ["experiment"]
+        )
         rows = self._rows(f"select distinct {', '.join(naming)} {source} order by all limit {MOST_NAMED + 1}")
         subjects = (", ".join(f"{name}={value}" for name, value in row.items() if value is not None) for row in rows)
         self.found.add(check, table, ((subject, fault) for subject in subjects))

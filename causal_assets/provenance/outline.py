@@ -33,7 +33,7 @@ class _Outline:
         interval = f" [{shown(finding['low'])}, {shown(finding.get('high'))}]" if "low" in finding else ""
         keys = {name: value for name, value in finding.items() if name not in (*_ABOUT, *_METHOD)}
         method = f"estimator {finding['estimator']} v{finding['estimator_version']}"
-        rows = self._some([self._row(row) for row in evidence["shown"]], len(evidence["shown"]), evidence["rows"])
+        rows = self._some([self._row(row, keys) for row in evidence["shown"]], len(evidence["shown"]), evidence["rows"])
         artefacts = self._some([self._artefact(each) for each in trace["artefacts"]], _MOST_ARTEFACTS)
         counts = ", ".join(f"{evidence[name]:,} {name}" for name in ("rows", "trials", "judgements") if evidence[name])
         return Node(
@@ -52,10 +52,12 @@ class _Outline:
             ],
         )
 
-    def _row(self, row: Row) -> Node:
+    def _row(self, row: Row, keys: Row) -> Node:
         trials = self._some([self._trial(each) for each in row["trials"]], _MOST_TRIALS)
         prompt = [Node(f"prompt {self._quoted(row['prompt'])}")] if "prompt" in row else []
-        return Node(self._pairs({k: v for k, v in row.items() if k not in ("trials", "prompt")}), prompt + trials)
+        return Node(
+            self._pairs({k: v for k, v in row.items() if k not in ("trials", "prompt", *keys)}), prompt + trials
+        )
 
     def _trial(self, trial: Row) -> Node:
         edits = [node.text for node in self._some([Node(self._call(e)) for e in trial.get("edits", ())], _MOST_EDITS)]

@@ -1,10 +1,7 @@
 """A table's rows as a bundle has them: no other experiment's, no local path and, unless asked, no generation."""
 
 import json
-from functools import reduce
 from pathlib import Path
-
-import sqlalchemy as sa
 
 from causal_assets.provenance.places import SHORTENED, local_paths, shortened
 from causal_assets.provenance.usage import Usage
@@ -12,6 +9,13 @@ from causal_assets.store.catalog import all_tables, checksum_sql
 from causal_assets.store.connection import literal
 
 WITHHELD = "[withheld]"
+_SUFFIX = "sae_suffix"  # the kind of artefact whose file is a searched suffix
+
+_SPELLING_INPUTS = """
+select input_id from trials where trial_id in (
+    select trial_id from observations where arm = 'suffix_baseline'
+    union select parent_id from lineage join artefacts using (recipe_id) where kind = 'sae_alignment'
+)"""
 
 _WITHOUT_GENERATIONS = {
     "intervention_outcomes": {
@@ -22,6 +26,16 @@ _WITHOUT_GENERATIONS = {
     "judgements": {"reason": f"'{WITHHELD}'"},
     "judge_failures": {"reason": f"'{WITHHELD}'"},
     "dataset_rows": {"response": f"if(response is null, null, '{WITHHELD}')"},
+    # Searched suffixes, and concepts, which may quote a dataset's responses.
+    "sae_suffixes": {"suffix": f"'{WITHHELD}'", "token_ids": "null::integer[]"},
+    "inputs": {"token_ids": f"if(input_id in ({_SPELLING_INPUTS}), null, token_ids)"},
+    "artefacts": {
+        "details": f"if(kind = '{_SUFFIX}', '{{}}', details)",
+        "recipe": """if(kind = 'sae_alignment', json_merge_patch(recipe, '{"concepts": null}')::varchar, recipe)""",
+    },
+    "annotations": {"answer": f"'\"{WITHHELD}\"'"},
+    "sae_prompts": {"concepts": "null::varchar[]"},
+    "sae_tokens": {"concept": f"'{WITHHELD}'"},
 }
 _MAY_NAME_A_PATH = ("model", "source", "spec", "sae", "recipe", "details", "statement", "meaning", "error")
 
@@ -36,9 +50,9 @@ class Redaction:
     def query(self, table: str) -> str:
         """The rows in a fixed order, with checksums of their own."""
         changed, columns = self._changed(table), [c for c in all_tables()[table].columns if c.name != "checksum"]
-        listed = ", ".join(f'{changed.get(c.name) or self._shortened(c)} as "{c.name}"' for c in columns)
+        listed = ", ".join(f'{self._shortened(c.name, changed.get(c.name))} as "{c.name}"' for c in columns)
         checksum = f", {sql} as checksum" if (sql := checksum_sql(table)) else ""
-        order = ", ".join(column.name for column in all_tables()[table].primary_key) or "all"
+        order = ", ".join(all_tables()[table].info["key"]) or "all"
         return f"select *{checksum} from (select {listed} from {table} where {self._where(table)}) order by {order}"
 
     def _where(self, table: str) -> str:
@@ -54,11 +68,17 @@ class Redaction:
         }
         return always.get(table, {}) | ({} if self._generations else _WITHOUT_GENERATIONS.get(table, {}))
 
-    def _shortened(self, column: sa.Column[object]) -> str:
-        pairs = self._paths.items() if column.name in _MAY_NAME_A_PATH else ()
-        return reduce(
-            lambda sql, pair: f"replace({sql}, {literal(pair[0])}, {literal(pair[1])})", pairs, f'"{column.name}"'
-        )
+    def _shortened(self, column: str, value: str | None) -> str:
+        value = value or f'"{column}"'
+        for path, ending in self._paths.items() if column in _MAY_NAME_A_PATH else ():
+            value = f"replace({value}, {literal(path)}, {literal(ending)})"
+        return value
+
+
+def artefacts_with_files(usage: Usage, withheld: bool) -> str:
+    """A query for the ids and kinds of the artefacts whose folders should be there."""
+    kept = f"kind is distinct from '{_SUFFIX}'" if withheld else "true"
+    return f"select distinct artefact_id, kind from artefacts where {usage.where('artefacts')} and {kept} order by all"
 
 
 def _escaped(text: str) -> str:

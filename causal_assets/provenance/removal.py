@@ -35,6 +35,7 @@ def plan(store: Store, experiment: str) -> Removal:
 
 def remove(store: Store, experiment: str, forget: Callable[[], None]) -> Removal:
     """`forget` clears Dagster's records. It goes first, so that a removal cut short can be asked for again."""
+    store.require_writable()
     with store.exclusive():  # a run that begins now waits, and then finds what is left
         removal, changes = _planned(store, experiment)
         forget()

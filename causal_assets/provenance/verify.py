@@ -26,6 +26,7 @@ def verify(
         usage = check(connection, workspace.artefacts, experiments, found)
         sample = connection.execute(
             f"select trial_id from trials where {usage.where('trials')} and error is null "
+            "and input_id in (select input_id from inputs where token_ids is not null) "
             "order by md5(trial_id || ?) limit ?",
             [str(seed), recompute],
         ).fetchall()
@@ -57,9 +58,9 @@ def check(connection: Connection, artefacts: Path, experiments: Sequence[str], f
     bundled = connection.execute(f"select withheld from bundled where {usage.mine}").fetchall()
     if bundled:
         found.notes.append("A bundle holds only the dataset rows that were used, so datasets' hashes are not checked.")
-    if (True,) in bundled:
+    if withheld := (True,) in bundled:
         found.notes.append("Generated texts were withheld; their hashes tie them to their verdicts.")
-    Integrity(usage, artefacts, found).check(whole_datasets=not bundled)
+    Integrity(usage, artefacts, found, withheld).check(whole_datasets=not bundled)
     for experiment in experiments:
         check_findings(connection, experiment, found)
     return usage

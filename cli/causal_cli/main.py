@@ -12,7 +12,7 @@ import typer
 from causal_assets.errors import CausalError
 from causal_assets.reports.text import visible
 from causal_assets.store.workspace import VARIABLE
-from causal_cli import demo, detect, importing, judge, provenance, querying, reporting, running
+from causal_cli import demo, detect, importing, judge, provenance, querying, reporting, running, ui
 from causal_cli.options import WorkspaceOption
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -32,6 +32,7 @@ app.command()(provenance.compare)
 app.command()(provenance.export)
 app.command()(provenance.unpack)
 app.command()(provenance.rm)
+app.command()(ui.ui)
 app.add_typer(judge.app, name="judge")
 
 

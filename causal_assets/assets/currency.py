@@ -1,0 +1,65 @@
+"""Keeping what Dagster shows true of the workspace, between runs."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+import dagster as dg
+
+from causal_assets.assets.event_log import withdraw
+from causal_assets.assets.instance import PARTITIONS
+from causal_assets.store.store import Store
+from causal_assets.studies.run import is_running
+from causal_assets.studies.status import status
+
+log = logging.getLogger(__name__)
+
+_FILES = "select path from experiments union select source from experiment_datasets"
+
+
+class Currency:
+    def __init__(self, store: Store, instance: dg.DagsterInstance) -> None:
+        self._store, self._instance = store, instance
+        self._files: list[Path] = []
+        self._running: list[str] = []
+        self._seen: object = None
+
+    def refresh(self) -> None:
+        """Cheap while nothing is touched: it then opens no file."""
+        if self._signs() == self._seen:
+            return
+        paths = (Path(row["path"]) for row in self._store.rows(_FILES) if row["path"])
+        self._files = [self._store.workspace.database, *filter(Path.is_absolute, paths)]
+        self._running = [row["experiment"] for row in self._store.rows("from runs where status = 'running'")]
+        self._seen = self._signs()
+        experiments = status(self._store).to_pylist()
+        self._instance.add_dynamic_partitions(PARTITIONS, [row["experiment"] for row in experiments])
+        for row in experiments:
+            if row["stale"] and row["state"] != "running":
+                self._withdraw(row["experiment"], row["stale"])
+        self._end_killed_runs()
+
+    def _signs(self) -> object:
+        touched = []
+        for path in self._files:
+            with suppress(OSError):
+                touched.append(path.stat().st_ctime_ns)
+        return touched, [name and is_running(self._store.workspace, name) for name in self._running]
+
+    def _withdraw(self, experiment: str, change: str) -> None:
+        instance, note = self._instance, f"{change}. Materialize the partition to bring it up to date."
+        if standing := [
+            key for key in instance.all_asset_keys() if experiment in instance.get_materialized_partitions(key)
+        ]:
+            log.info("%s: %s", experiment, note)
+            withdraw(instance, experiment)
+        for key in standing:
+            instance.report_runless_asset_event(dg.AssetObservation(key, note, experiment, {"stale": note}))
+
+    def _end_killed_runs(self) -> None:
+        """A killed run cannot say so, and Dagster would show it as going on for ever."""
+        for run in self._instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])):
+            for row in self._store.rows("from runs where run_id = ?", [run.run_id]):
+                dead = row["status"] == "running" and not is_running(self._store.workspace, row["experiment"])
+                if dead or (row["status"] == "interrupted" and not row["finished_at"]):
+                    self._instance.report_run_failed(run, "The run was killed. The next one goes on from there.")
