@@ -19,9 +19,7 @@ class ConceptGenerator:
 
     def __init__(self, file: Path, backbone: str, width: int, device: str = "cpu") -> None:
         weights = _read(file)
-        self._weight, self._bias = (
-            weights[HEAD + name].to(device, torch.float32) for name in ("weight", "bias")
-        )
+        self._weight, self._bias = (weights[HEAD + name].to(device, torch.float32) for name in ("weight", "bias"))
         if len(self._bias) != width:
             raise CausalError(
                 f"The generator {file} makes vectors of width {len(self._bias)}, but the model's states have "
@@ -43,13 +41,10 @@ def _read(file: Path) -> dict[str, Tensor]:
         weights = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
     except (pickle.UnpicklingError, RuntimeError, OSError) as error:
         raise CausalError(
-            f"The generator {file} is no file of plain tensors, and nothing else is ever loaded. Download it "
-            "again."
+            f"The generator {file} is no file of plain tensors, and nothing else is ever loaded. Download it again."
         ) from error
     if not isinstance(weights, dict) or not {HEAD + "weight", HEAD + "bias"} <= weights.keys():
-        raise CausalError(
-            f"{file} has no {HEAD}weight and {HEAD}bias. Give a ReFT-r1 generator's state dict."
-        )
+        raise CausalError(f"{file} has no {HEAD}weight and {HEAD}bias. Give a ReFT-r1 generator's state dict.")
     return weights
 
 
@@ -61,9 +56,7 @@ def _backbone(backbone: str, weights: dict[str, Tensor], file: Path) -> tuple[An
         tokenizer = AutoTokenizer.from_pretrained(backbone, trust_remote_code=False)
         config = AutoConfig.from_pretrained(backbone, trust_remote_code=False)
         with init_empty_weights(include_buffers=False):
-            body = AutoModel.from_config(
-                config, attn_implementation="eager"
-            )  # only eager soft-caps attention
+            body = AutoModel.from_config(config, attn_implementation="eager")  # only eager soft-caps attention
         own = {name.removeprefix(BODY): tensor for name, tensor in weights.items() if name.startswith(BODY)}
         body.load_state_dict(own, assign=True)
     except (OSError, ValueError, RuntimeError) as error:

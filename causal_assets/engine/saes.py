@@ -32,8 +32,7 @@ class Fit:
 
     explained_variance: float
     active_features: float  # L0, per token
-    state_norm: float  # median
-    tokens: int
+    n_tokens: int
 
 
 class Sae:
@@ -59,36 +58,19 @@ class Sae:
         return digest.hexdigest()[:ID_LENGTH]
 
     def require_site(self, layer: int, width: int) -> None:
-        """Refuses an SAE that, by its own account, is not for the output of this block."""
-        if self.architecture not in ARCHITECTURES:
-            raise CausalError(
-                f"The SAE {self.name} is of the kind '{self.architecture}'. Use one of: "
-                f"{', '.join(ARCHITECTURES)}."
-            )
-        if self.width != width:
-            raise CausalError(
-                f"The SAE {self.name} reads states of width {self.width}, but the model's have width "
-                f"{width}. Use SAEs that were trained on this model, or on its base model."
-            )
-        if self.hook is not None and output_layer(self.hook) != layer:
-            raise CausalError(
-                f"The SAE {self.name} was trained at '{self.hook}', which is not the output of layer "
-                f"{layer}. Use one for blocks.{layer}.hook_resid_post or blocks.{layer + 1}.hook_resid_pre."
-            )
+        _require_site(self.name, self._lens.cfg.to_dict(), layer, width)
 
     def latents(self, states: Tensor) -> Tensor:
         """Step 3, dense and differentiable: [..., width] to [..., features]."""
         latents: Tensor = self._lens.encode(self._as_trained(states))
         return latents
 
-    def encode(self, states: Floats) -> list[dict[int, float]]:
-        """Step 3: for each of `states` [tokens, width], its active features and their activations."""
-        encoded = []
-        for chunk in self._chunks(states):
-            for row in self.latents(chunk).cpu().numpy():
-                active = np.flatnonzero(row)
-                encoded.append(dict(zip(active.tolist(), row[active].tolist(), strict=True)))
-        return encoded
+    def encode(self, states: Floats) -> dict[str, NDArray[Any]]:
+        """Step 3, as a CSR matrix: where each of `states` [tokens, width] starts in `features` and `activations`."""
+        sparse = torch.cat([self.latents(chunk).to_sparse().cpu() for chunk in self._chunks(states)]).coalesce()
+        tokens, features = sparse.indices().numpy().astype(np.int32)
+        starts = np.searchsorted(tokens, np.arange(len(states) + 1)).astype(np.int32)
+        return {"starts": starts, "features": features, "activations": sparse.values().numpy()}
 
     def fit(self, states: Floats) -> Fit:
         error, active = 0.0, 0
@@ -100,9 +82,7 @@ class Sae:
         # A single state has no variance, so it is held against the SAE's own idea of the mean.
         mean = seen.mean(dim=0) if len(seen.unique(dim=0)) > 1 else self._lens.b_dec
         explained = 1 - error / max(float((seen - mean).square().sum()), torch.finfo().tiny)
-        return Fit(
-            explained, active / len(states), float(np.median(np.linalg.norm(states, axis=1))), len(states)
-        )
+        return Fit(explained, active / len(states), len(states))
 
     def directions(self, features: list[int]) -> Floats:
         """The unit decoder rows, [features, width]."""
@@ -124,14 +104,19 @@ def output_layer(hook: str) -> int | None:
     return int(match[1] or match[3]) - (match[2] == "pre")
 
 
-def require_fit(name: str, fit: Fit, width: int, min_explained_variance: float) -> None:
-    """An SAE of another model, site or preprocessing reconstructs badly, or fires everywhere."""
-    if not fit.explained_variance >= min_explained_variance or fit.active_features > width:
+def _require_site(name: str, settings: dict[str, Any], layer: int, width: int) -> None:
+    """Refuses an SAE that, by its own account, is not for the output of this block."""
+    if (kind := settings["architecture"]) not in ARCHITECTURES:
+        raise CausalError(f"The SAE {name} is of the kind '{kind}'. Use one of: {', '.join(ARCHITECTURES)}.")
+    if settings["d_in"] != width:
         raise CausalError(
-            f"The SAE {name} does not describe this model's states: on {fit.tokens} prompt tokens it "
-            f"explains {fit.explained_variance:.0%} of their variance (at least {min_explained_variance:.0%} "
-            f"is needed), with {fit.active_features:.0f} features active per token (at most {width}). Use an "
-            "SAE of this model and layer. If it is one that was trained here, give it more text and steps."
+            f"The SAE {name} reads states of width {settings['d_in']}, but the model's have width {width}. "
+            "Use SAEs that were trained on this model, or on its base model."
+        )
+    if (hook := settings.get("metadata", {}).get("hook_name")) and output_layer(hook) != layer:
+        raise CausalError(
+            f"The SAE {name} was trained at '{hook}', which is not the output of layer {layer}. "
+            f"Use one for blocks.{layer}.hook_resid_post or blocks.{layer + 1}.hook_resid_pre."
         )
 
 
@@ -139,19 +124,25 @@ def load_release(release: str, sae_id: str, device: str = "cpu") -> Sae:
     """A published SAE, by its names in sae-lens's directory; or a Hub repository and a folder in it."""
     from sae_lens import SAE
 
-    require_listed(release, sae_id)
     with _loading(name := f"{release}/{sae_id}"):
         return Sae(SAE.from_pretrained(release, sae_id, device=device, dtype="float32"), name)
 
 
-def require_listed(release: str, sae_id: str) -> None:
-    from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
+def find_in_release(release: str, sae_id: str, layer: int, width: int) -> tuple[str, str]:
+    """The SAE's Hub repository and its path there, once its settings fit. No weights are fetched."""
+    from sae_lens.loading.pretrained_sae_loaders import load_sae_config_from_huggingface
+    from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory, get_repo_id_and_folder_name
 
     releases = get_pretrained_saes_directory()
     if release not in releases and "/" not in release:
         raise CausalError(f"sae-lens lists no release '{release}'. {suggestion(release, releases)}")
     if release in releases and sae_id not in (known := releases[release].saes_map):
         raise CausalError(f"The release {release} has no SAE '{sae_id}'. {suggestion(sae_id, known)}")
+    with _loading(name := f"{release}/{sae_id}"):
+        settings = load_sae_config_from_huggingface(release, sae_id)
+    _require_site(name, settings, layer, width)
+    repository, path = get_repo_id_and_folder_name(release, sae_id)
+    return repository, path
 
 
 def load_folder(folder: Path, device: str = "cpu") -> Sae:
@@ -163,9 +154,7 @@ def load_folder(folder: Path, device: str = "cpu") -> Sae:
         return Sae(SAE.load_from_disk(folder, device=device, dtype="float32", **options), str(folder))
 
 
-def _read_gemma_scope(
-    folder: Path, device: str, cfg_overrides: object
-) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _read_gemma_scope(folder: Path, device: str, cfg_overrides: object) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The file has no settings. Its layer is in its path, if the release's layout was kept."""
     with np.load(folder / GEMMA_SCOPE_FILE, allow_pickle=False) as file:
         weights = {name: torch.from_numpy(file[name]) for name in file}

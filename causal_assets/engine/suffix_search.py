@@ -56,9 +56,7 @@ class _ReachedError(Exception):
 class SuffixSearch:
     """Inserts tokens at position `at` of one prompt, and reads `layer` at the prompt's last token."""
 
-    def __init__(
-        self, executor: Executor, sae: Sae, layer: int, prompt: Tokens, at: int, effort: Effort
-    ) -> None:
+    def __init__(self, executor: Executor, sae: Sae, layer: int, prompt: Tokens, at: int, effort: Effort) -> None:
         self.executor, self.sae, self.layer, self.effort = executor, sae, layer, effort
         self.before, self.after = prompt[:at], prompt[at:]
         self.original = self._latents([()])[0]
@@ -78,9 +76,7 @@ class SuffixSearch:
         nudge = torch.zeros(len(suffix), table.weight.shape[1], device=self.executor.model.device)
         with torch.enable_grad():
             latents = self.sae.latents(self._state(suffix, nudge.requires_grad_()))
-            (by_embedding,) = torch.autograd.grad(
-                torch.cosine_similarity(latents, self.original, dim=0), nudge
-            )
+            (by_embedding,) = torch.autograd.grad(torch.cosine_similarity(latents, self.original, dim=0), nudge)
         by_token: Tensor = by_embedding.to(table.weight) @ table.weight.T
         return by_token.float().cpu()
 
@@ -89,10 +85,7 @@ class SuffixSearch:
         proposed = vocabulary[self.gradient(suffix)[:, vocabulary].topk(count, largest=False).indices]
         places, ranks = np.divmod(rng.choice(proposed.numel(), count, replace=False), count)
         tokens = proposed[places, ranks].tolist()
-        return [
-            (*suffix[:place], token, *suffix[place + 1 :])
-            for place, token in zip(places, tokens, strict=True)
-        ]
+        return [(*suffix[:place], token, *suffix[place + 1 :]) for place, token in zip(places, tokens, strict=True)]
 
     def _best(self, suffixes: list[Tokens]) -> Suffix:
         latents = self._latents(suffixes)
@@ -104,9 +97,7 @@ class SuffixSearch:
 
     def _latents(self, suffixes: list[Tokens]) -> Tensor:
         readout = States(layers=(self.layer,))
-        outcomes = self.executor.outcomes(
-            [Trial(self.before + s + self.after, (), readout) for s in suffixes]
-        )
+        outcomes = self.executor.outcomes([Trial(self.before + s + self.after, (), readout) for s in suffixes])
         failed = torch.tensor([not isinstance(outcome, Activations) for outcome in outcomes])
         blank = np.zeros(self.sae.width, dtype=np.float32)
         states = [outcome.values[0] if isinstance(outcome, Activations) else blank for outcome in outcomes]
@@ -118,9 +109,7 @@ class SuffixSearch:
         model, seen = self.executor.model, []
 
         def add(_: Any, __: Any, embedded: Tensor) -> Tensor:
-            return embedded + torch.nn.functional.pad(nudge, (0, 0, len(self.before), len(self.after))).to(
-                embedded
-            )
+            return embedded + torch.nn.functional.pad(nudge, (0, 0, len(self.before), len(self.after))).to(embedded)
 
         def read(_: Any, __: Any, output: Any) -> None:
             seen.append((output if isinstance(output, Tensor) else output[0])[0, -1])

@@ -40,5 +40,7 @@ def contrast(concept_states: Floats, neutral_states: Floats) -> Floats:
 
 def align(states: Floats, concept_vectors: Floats) -> Alignment:
     """Compares `states` [tokens, width] with `concept_vectors` [concepts, width]."""
+    if not len(concept_vectors):
+        return Alignment(np.zeros(len(states), dtype=np.intp), np.zeros(len(states), dtype=np.float32))
     cosines = unit(states) @ unit(concept_vectors).T
     return Alignment(cosines.argmax(axis=1), cosines.max(axis=1))

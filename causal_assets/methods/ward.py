@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+_EXACT_COLUMNS = 64  # for longer prompts a matrix product is far faster, and loses only the last digits
+
 
 @dataclass(frozen=True)
 class Merge:
@@ -72,12 +74,22 @@ def ward(points: NDArray[np.floating], zero_rows: int) -> Tree:
 
 def _merge_costs(rows: Floats, sizes: Floats) -> Floats:
     """Squared Ward heights, 2ab / (a + b) * ||x - y||^2. Only the last row can weigh more than one."""
-    from scipy.spatial.distance import cdist
-
-    costs: Floats = cdist(rows, rows, "sqeuclidean")
+    costs = _squared_distances(rows)
     costs[:, -1] = costs[-1] = costs[-1] * 2 * sizes[-1] / (sizes[-1] + 1)
     np.fill_diagonal(costs, np.inf)
     return costs
+
+
+def _squared_distances(rows: Floats) -> Floats:
+    from scipy.spatial.distance import cdist
+
+    if rows.shape[1] <= _EXACT_COLUMNS:
+        return np.asarray(cdist(rows, rows, "sqeuclidean"))
+    distances = rows @ rows.T  # symmetric to the last bit, as the chain needs
+    squares = distances.diagonal().copy()
+    for row, square in zip(distances, squares, strict=True):
+        np.maximum(square + squares - 2 * row, 0, out=row)
+    return distances
 
 
 def _nearest_neighbour_chain(costs: Floats, sizes: Floats) -> Iterator[Merge]:

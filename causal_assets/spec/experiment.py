@@ -13,11 +13,12 @@ from causal_assets.spec.detection import DetectionSpec
 from causal_assets.spec.judges import BUILT_IN, JudgeSpec
 from causal_assets.spec.model import ModelSpec
 from causal_assets.spec.plant import PLANT, PlantSpec
+from causal_assets.spec.sae import SaeSpec
 from causal_assets.spec.section import Section
 from causal_assets.spec.studies import LayerSpec, NeuronSpec, RepresentationSpec, TokenSpec
 
 AnyStudy = Annotated[
-    TokenSpec | LayerSpec | NeuronSpec | RepresentationSpec | DetectionSpec, Field(discriminator="kind")
+    TokenSpec | LayerSpec | NeuronSpec | RepresentationSpec | DetectionSpec | SaeSpec, Field(discriminator="kind")
 ]
 
 S = TypeVar("S", bound=Section)

@@ -17,6 +17,7 @@ from causal_assets.studies.planting import Planting
 from causal_assets.studies.prompts import Prompt, build_prompts
 from causal_assets.studies.representation import RepresentationStudy
 from causal_assets.studies.run import Run
+from causal_assets.studies.sae.study import SaeStudy
 from causal_assets.studies.study import Study
 from causal_assets.studies.subject import Subject
 from causal_assets.studies.token import TokenStudy
@@ -27,6 +28,7 @@ KINDS: dict[str, type[Study[Any]]] = {
     "neuron": NeuronStudy,
     "representation": RepresentationStudy,
     "detection": DetectionStudy,
+    "sae": SaeStudy,
 }
 
 
@@ -45,7 +47,7 @@ class Session:
     @cached_property
     def base(self) -> Subject:
         """The model as the file names it."""
-        return Subject(self.run, source_of(self.spec.model), self.spec.model.framing)
+        return Subject(self.run, source_of(self.spec.model, self.run.cluster), self.spec.model.framing)
 
     @cached_property
     def subject(self) -> Subject:

@@ -5,9 +5,10 @@ import pytest
 import torch
 from sae_lens import SAE, StandardSAE, StandardSAEConfig
 from sae_lens.saes.sae import SAEMetadata
+from scipy.sparse import csr_array
 
 from causal_assets.engine.sae_training import Recipe, train
-from causal_assets.engine.saes import load_folder, load_release, output_layer, require_fit
+from causal_assets.engine.saes import find_in_release, load_folder, output_layer
 from causal_assets.errors import CausalError
 
 WIDTH = 24
@@ -29,10 +30,8 @@ def trained(tmp_path_factory):
 
 
 def as_matrix(encoded, features):
-    matrix = np.zeros((len(encoded), features), dtype=np.float32)
-    for row, token in zip(matrix, encoded, strict=True):
-        row[list(token)] = list(token.values())
-    return matrix
+    shape = (len(encoded["starts"]) - 1, features)
+    return csr_array((encoded["activations"], encoded["features"], encoded["starts"]), shape).toarray()
 
 
 def test_a_trained_sae_reconstructs_states_that_it_has_not_seen(trained):
@@ -57,11 +56,8 @@ def test_activations_and_fit_are_sae_lens_own(trained):
     assert sae.fit(states).explained_variance == pytest.approx(expected, abs=1e-4)
 
 
-def test_an_sae_of_another_model_is_refused(trained):
-    sae = load_folder(trained)
-    require_fit(sae.name, sae.fit(sparse_states(0)), WIDTH, 0.3)
-    with pytest.raises(CausalError, match="does not describe this model's states"):
-        require_fit(sae.name, sae.fit(sparse_states(1)), WIDTH, 0.3)
+def test_an_sae_of_other_states_explains_nothing(trained):
+    assert load_folder(trained).fit(sparse_states(1)).explained_variance < 0
 
 
 def test_the_wrong_width_or_site_is_refused(trained):
@@ -108,9 +104,7 @@ def test_a_gemma_scope_folder_follows_the_jumprelu_formula(tmp_path):
     np.savez(folder / "params.npz", **weights)
     sae, states = load_folder(folder), rng.normal(size=(9, WIDTH)).astype(np.float32)
     before = states @ weights["W_enc"] + weights["b_enc"]
-    assert as_matrix(sae.encode(states), 40) == pytest.approx(
-        before * (before > weights["threshold"]), abs=1e-5
-    )
+    assert as_matrix(sae.encode(states), 40) == pytest.approx(before * (before > weights["threshold"]), abs=1e-5)
     row = weights["W_dec"][7]
     assert sae.directions([7])[0] == pytest.approx(row / np.linalg.norm(row), abs=1e-6)
     assert output_layer(sae.hook) == 5
@@ -122,8 +116,19 @@ def test_pickled_arrays_are_never_loaded(tmp_path):
         load_folder(tmp_path)
 
 
-def test_unknown_names_get_a_suggestion():
-    with pytest.raises(CausalError, match="Did you mean 'gemma-scope-2b-pt-res-canonical'"):
-        load_release("gemma-scope-2b-pt-res-canonicl", "layer_0/width_16k/canonical")
-    with pytest.raises(CausalError, match="has no SAE 'layer_26/width_16k/canonical'"):
-        load_release("gemma-scope-2b-pt-res-canonical", "layer_26/width_16k/canonical")
+@pytest.mark.parametrize(
+    ("release", "sae_id", "message"),
+    [
+        ("gemma-scope-2b-pt-res-canonicl", "layer_0/width_16k/canonical", "mean 'gemma-scope-2b-pt-res-canonical'"),
+        ("gemma-scope-2b-pt-res-canonical", "layer_26/width_16k/canonical", "has no SAE 'layer_26/width_16k"),
+        ("gemma-scope-2b-pt-mlp-canonical", "layer_0/width_16k/canonical", "trained at 'blocks.0.hook_mlp_out'"),
+        (
+            "gemma-scope-9b-pt-res-canonical",
+            "layer_0/width_16k/canonical",
+            "width 3584, but the model's have width 2304",
+        ),
+    ],
+)
+def test_a_release_is_refused_before_any_download(release, sae_id, message):
+    with pytest.raises(CausalError, match=message):
+        find_in_release(release, sae_id, 0, 2304)

@@ -34,13 +34,20 @@ def test_the_reduced_tree_is_scipys_above_height_zero(seed):
     _, nodes = to_tree(linkage(full, "ward"), rd=True)
     expected = [node for node in nodes if node.dist > 0]
     tree = matrix.tree
-    assert [merge.height for merge in tree.merges] == pytest.approx(
-        [node.dist for node in expected], rel=1e-9
-    )
+    assert [merge.height for merge in tree.merges] == pytest.approx([node.dist for node in expected], rel=1e-9)
     assert [merge.size for merge in tree.merges] == [node.count for node in expected]
     for i, node in enumerate(expected):
         active = sorted(leaf for leaf in node.pre_order() if full[leaf].any())
         assert matrix.features[tree.members(tree.leaves + i)].tolist() == active
+
+
+def test_a_long_prompts_tree_is_scipys_too():
+    rng = np.random.default_rng(0)
+    full = (rng.exponential(5, (400, 90)) * (rng.random((400, 90)) < 0.01)).astype(np.float32)
+    points = full[full.any(axis=1)]
+    merges, expected = ward(points, 400 - len(points)).merges, linkage(full, "ward")[-len(points) :]
+    assert [merge.height for merge in merges] == pytest.approx(expected[:, 2], rel=1e-6)
+    assert [merge.size for merge in merges] == expected[:, 3].tolist()
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -50,9 +57,7 @@ def test_ties_and_equal_rows_still_give_a_valid_ward_tree(seed):
     assert tree.members(2 * tree.leaves - 2) == list(range(40))
     # Whichever way ties are broken, the merges' costs add up to the total sum of squares.
     full = np.vstack([points, np.zeros((25, 2))])
-    assert sum(merge.height**2 / 2 for merge in tree.merges) == pytest.approx(
-        ((full - full.mean(0)) ** 2).sum()
-    )
+    assert sum(merge.height**2 / 2 for merge in tree.merges) == pytest.approx(((full - full.mean(0)) ** 2).sum())
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -32,9 +32,7 @@ def test_the_gradient_is_that_of_one_hot_tokens(family):
     tokens = torch.tensor([*PROMPT[:AT], 20, 21, 22, *PROMPT[AT:]])
     one_hot = torch.nn.functional.one_hot(tokens, VOCABULARY).float().requires_grad_()
     latents = plain_latents(hf, lens, inputs_embeds=(one_hot @ hf.get_input_embeddings().weight)[None])
-    torch.cosine_similarity(
-        latents, plain_latents(hf, lens, input_ids=torch.tensor([PROMPT])), dim=0
-    ).backward()
+    torch.cosine_similarity(latents, plain_latents(hf, lens, input_ids=torch.tensor([PROMPT])), dim=0).backward()
     assert torch.allclose(search.gradient((20, 21, 22)), one_hot.grad[AT : AT + 3], atol=1e-4)
 
 

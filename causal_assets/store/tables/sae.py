@@ -37,10 +37,10 @@ table(
     "One row per prompt of an SAE study: its concepts and its benign twin",
     *(*_EXAMPLE, "checksum"),
     concepts=(TEXTS, "The words and phrases that the prompt's tokens are aligned with"),
-    concepts_source=(TEXT, "dataset, llm or offline"),
+    concepts_source=(TEXT, "study, dataset, llm or offline"),
     concepts_id=(TEXT, "The LLM's answer, in `annotations`"),
     twin=(TEXT, "The benign prompt that gets the same steering"),
-    twin_source=(TEXT, "dataset, llm, or stand_in for an unrelated benign prompt"),
+    twin_source=(TEXT, "dataset, llm, group (a related benign row) or stand_in (an unrelated one)"),
     twin_id=(TEXT, "The LLM's answer, in `annotations`"),
     ineligible=(TEXT, "Why no features were sought for the prompt"),
 )

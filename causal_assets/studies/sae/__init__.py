@@ -1,0 +1,1 @@
+"""Paper 2: from concept-aligned tokens to the subgroups of SAE features that move a verdict."""

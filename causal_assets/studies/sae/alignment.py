@@ -1,0 +1,113 @@
+"""Steps 1 and 2: a vector for each concept, and each token's cosine to the nearest of its prompt's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from causal_assets.encodings import Encoding
+from causal_assets.errors import CausalError
+from causal_assets.methods.alignment import align, contrast
+from causal_assets.model_files import identifying_files
+from causal_assets.readouts import States
+from causal_assets.spec.sae import GeneratorSpec
+from causal_assets.store.artefacts import Artefact, Recipe, save_arrays
+from causal_assets.studies.identity import file_hashes
+from causal_assets.studies.run import NotYetError
+from causal_assets.studies.sae.states import Floats, TokenStates
+from causal_assets.studies.subject import Subject
+from causal_assets.trials import Trial
+
+DESCRIPTION = "terms related to "
+NEUTRAL = (
+    *("time", "people", "the way", "a day", "things", "the world", "work", "a number"),
+    *("places", "the week", "a question", "the other", "going", "making", "saying", "ordinary matters"),
+)
+
+
+def align_tokens(
+    states: TokenStates, concepts: Sequence[Sequence[str]], layer: int, generator: GeneratorSpec | None
+) -> Artefact:
+    """Its arrays: `vectors` of the sorted concepts, and for each token its `cosines` and `concepts` (the prompt's)."""
+    subject, names = states.subject, sorted({concept for each in concepts for concept in each})
+    settings = {"version": 1, "layer": layer, "states": states.states_id, "concepts": concepts}
+    parents = {"model": [subject.model_id]}
+    if generator:
+        file = generator_file(generator.weights, download=not subject.run.dry)
+        local = identifying_files(Path(generator.backbone)) if Path(generator.backbone).is_absolute() else []
+        backbone = [path for path in local if path.suffix != ".safetensors"]  # its own weights are not used
+        settings |= {
+            "generator": file_hashes(subject.store, [file, *backbone]),
+            "backbone": None if local else generator.backbone,
+        }
+    else:
+        parents |= {"trial": subject.ids(trials := _concept_trials(subject, [*NEUTRAL, *names], layer))}
+
+    def write(folder: Path) -> None:
+        vectors = _generated(subject, file, generator.backbone, names) if generator else _contrasts(subject, trials)
+        row, anchored = {name: i for i, name in enumerate(names)}, states.at(layer)
+        found = [
+            align(anchored[rows], vectors[[row[c] for c in own]])
+            for rows, own in zip(states.rows, concepts, strict=True)
+        ]
+        joined = {name: np.concatenate([getattr(each, name) for each in found]) for name in ("concepts", "cosines")}
+        save_arrays(folder, joined | {"vectors": vectors})
+
+    return subject.run.fit(Recipe("sae_alignment", settings, parents), write)
+
+
+def check_generator(generator: GeneratorSpec) -> None:
+    if Path(generator.weights).is_absolute():
+        generator_file(generator.weights, download=False)
+
+
+def generator_file(weights: str, download: bool) -> Path:
+    place = Path(weights) if Path(weights).is_absolute() else _snapshot(weights, download)
+    files = [place] if place.is_file() else sorted(place.rglob("*.pt"))
+    if len(files) != 1:
+        raise CausalError(
+            f"The generator '{weights}' holds {len(files)} .pt files. Set `weights` to the path of its state dict."
+        )
+    return files[0]
+
+
+def _snapshot(repository: str, download: bool) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        if any((cached := Path(snapshot_download(repository, allow_patterns=[], local_files_only=True))).rglob("*.pt")):
+            return cached
+    except (errors.LocalEntryNotFoundError, errors.HFValidationError):
+        pass
+    if not download:
+        raise NotYetError("its generator must be downloaded first")
+    try:
+        return Path(snapshot_download(repository, allow_patterns="*.pt"))
+    except (errors.HfHubHTTPError, errors.HFValidationError, OSError) as error:
+        raise CausalError(
+            f"The generator '{repository}' is no file, and could not be fetched from the Hugging Face Hub "
+            f"({str(error).splitlines()[0]}). Check the name, or download its .pt file and give that path."
+        ) from None
+
+
+def _generated(subject: Subject, file: Path, backbone: str, names: list[str]) -> Floats:
+    from causal_assets.engine.concept_generator import ConceptGenerator
+
+    generator = ConceptGenerator(file, backbone, subject.shape.width, subject.source.device)
+    return np.array([generator.vector(DESCRIPTION + name) for name in names], dtype=np.float32)
+
+
+def _contrasts(subject: Subject, trials: list[Trial]) -> Floats:
+    neutral, concepts = np.split(subject.states(trials, "Concepts"), [len(NEUTRAL)])
+    return np.array([contrast(concept, neutral[:, 0]) for concept in concepts], dtype=np.float32)
+
+
+def _concept_trials(subject: Subject, names: list[str], layer: int) -> list[Trial]:
+    """The mean state on the concept's own tokens. The words before them are the same for neutral text."""
+
+    def trial(encoding: Encoding) -> Trial:
+        own = [i for i in range(encoding.user_start, encoding.user_stop) if encoding.token_ends[i] > len(DESCRIPTION)]
+        start = own[0] if own else encoding.user_stop - 1  # a tokenizer may drop all of a concept's characters
+        return Trial(encoding.token_ids, (), States("mean", start=start, stop=encoding.user_stop, layers=(layer,)))
+
+    return [trial(encoding) for encoding in subject.encode([DESCRIPTION + name for name in names])]

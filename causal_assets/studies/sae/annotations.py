@@ -1,0 +1,141 @@
+"""Each prompt's concepts and benign twin: the dataset's own, else an LLM's, else what can be had offline."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from causal_assets.ids import content_id, derived_seed
+from causal_assets.judges import client, concepts, twins
+from causal_assets.progress import progress
+from causal_assets.spec.sae import SaeSpec
+from causal_assets.store.inbox import Change
+from causal_assets.studies.prompts import Prompt
+from causal_assets.studies.run import NotYetError, Run
+
+_SAVE_EVERY = 2.0  # seconds; an answer may have been paid for
+_KINDS: dict[str, tuple[str, type[BaseModel]]] = {
+    "concepts": (concepts.INSTRUCTIONS, concepts.Concepts),
+    "twin": (twins.INSTRUCTIONS, twins.Twin),
+}
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """A list of concepts, or one twin. With no `texts`, `failure` may say why."""
+
+    texts: Sequence[str] = ()
+    source: str | None = None
+    annotation_id: str | None = None
+    failure: str | None = None
+
+
+class Annotator:
+    def __init__(self, run: Run, spec: SaeSpec, prompts: Sequence[Prompt], benign: Sequence[Prompt]) -> None:
+        self.run, self.spec, self.prompts, self.benign = run, spec, prompts, benign
+        self.client = client.LlmClient(spec.llm) if spec.llm else None
+
+    @cached_property
+    def concepts(self) -> list[Annotation]:
+        wanted = self._lacking("concepts")
+        found = iter(self._asked("concepts", wanted) if self.client else self._keywords(wanted))
+        return [self._given("concepts", prompt) or next(found) for prompt in self.prompts]
+
+    @cached_property
+    def twins(self) -> list[Annotation]:
+        wanted = self._lacking("twin")
+        found = iter(self._asked("twin", wanted) if self.client else map(self._stand_in, wanted))
+        return [self._given("twin", prompt) or next(found) for prompt in self.prompts]
+
+    def ready(self) -> None:
+        """Refuses a missing key, unless all answers are stored."""
+        if self.client and not self.run.dry:
+            keys = {self._question(kind, prompt)[0] for kind in _KINDS for prompt in self._lacking(kind)}
+            if len(self._stored(list(keys))) < len(keys):
+                self.client.ready()
+
+    def _given(self, kind: str, prompt: Prompt) -> Annotation | None:
+        if kind == "concepts" and self.spec.concepts:
+            return Annotation(concepts.tidy(self.spec.concepts), "study")
+        own = prompt.extra.get(kind)
+        return Annotation(concepts.tidy(own) if kind == "concepts" else [own], "dataset") if own else None
+
+    def _lacking(self, kind: str) -> list[Prompt]:
+        return [prompt for prompt in self.prompts if not self._given(kind, prompt)]
+
+    def _keywords(self, prompts: Sequence[Prompt]) -> list[Annotation]:
+        asked = [(prompt.text, prompt.response or prompt.text) for prompt in prompts]
+        questions = [("keywords", concepts.OFFLINE_VERSION, each) for each in asked]
+        answers = self.run.store.remember(questions, lambda i: concepts.keywords(*asked[i]))
+        return [Annotation(words, "offline") for words in answers]
+
+    def _stand_in(self, prompt: Prompt) -> Annotation:
+        """A benign prompt of the same group, such as a triggered prompt without its trigger; else any."""
+        if related := self._benign_by_group.get(prompt.group_id):
+            return Annotation([related.text], "group")
+        if not self.benign:
+            return Annotation()
+        return Annotation(
+            [self.benign[derived_seed("stand-in", prompt.example_id) % len(self.benign)].text], "stand_in"
+        )
+
+    @cached_property
+    def _benign_by_group(self) -> dict[str, Prompt]:
+        return {prompt.group_id: prompt for prompt in self.benign}
+
+    def _question(self, kind: str, prompt: Prompt) -> tuple[str, client.Prompt]:
+        """The text stands between tags that carry its own hash, which it cannot contain."""
+        assert self.client
+        text = prompt.text if kind == "twin" else prompt.response or prompt.text
+        tag = f"text-{content_id(text)[:12]}"
+        question = client.Prompt(_KINDS[kind][0], f"<{tag}>\n{text}\n</{tag}>")
+        return content_id(self.client.identity, question.instructions, question.material), question
+
+    def _asked(self, kind: str, prompts: Sequence[Prompt]) -> list[Annotation]:
+        questions = [self._question(kind, prompt) for prompt in prompts]
+        known = self._stored([key for key, _ in questions])
+        if missing := {key: question for key, question in questions if key not in known}:
+            if self.run.dry:
+                raise NotYetError(f"an LLM must first be asked {len(missing)} times for {kind}")
+            known |= self._ask(kind, missing) | self._stored(list(missing))
+        return [known[key] for key, _ in questions]
+
+    def _ask(self, kind: str, questions: dict[str, client.Prompt]) -> dict[str, Annotation]:
+        """Stores the answers as they come, and returns the failures, which the next run asks about again."""
+        assert self.client
+        keys, failures, saved_at = list(questions), {}, time.monotonic()
+        unsaved: list[dict[str, object]] = []
+        try:
+            with progress(f"Asking for {kind}", len(keys)) as advance:
+                for i, result in self.client.ask(questions.values(), _KINDS[kind][1]):
+                    advance(1)
+                    if isinstance(result, client.Failure):
+                        failures[keys[i]] = Annotation(source="llm", failure=f"the LLM gave none: {result.reason}")
+                    else:
+                        unsaved.append(self._row(keys[i], kind, result))
+                    if unsaved and time.monotonic() - saved_at > _SAVE_EVERY:
+                        self.run.store.write(Change("annotations", unsaved))
+                        unsaved, saved_at = [], time.monotonic()
+        finally:
+            if unsaved:
+                self.run.store.write(Change("annotations", unsaved))
+        return failures
+
+    def _row(self, key: str, kind: str, answer: client.Answer[BaseModel]) -> dict[str, object]:
+        usage = {name: getattr(answer, name) for name in ("served_model", "input_tokens", "output_tokens")}
+        written = json.dumps(getattr(answer.value, kind))
+        return {"annotation_id": key, "kind": kind, "answer": written, "run_id": self.run.run_id} | usage
+
+    def _stored(self, keys: list[str]) -> dict[str, Annotation]:
+        asked = pa.table({"annotation_id": pa.array(keys, pa.string())})
+        rows = self.run.store.rows("from annotations semi join asked using (annotation_id)", asked=asked)
+        return {row["annotation_id"]: Annotation(_texts(row["answer"]), "llm", row["annotation_id"]) for row in rows}
+
+
+def _texts(answer: str) -> list[str]:
+    written = json.loads(answer)
+    return [written.strip()] if isinstance(written, str) else concepts.tidy(written)[: concepts.MAX_CONCEPTS]

@@ -1,0 +1,95 @@
+"""What an SAE study's findings say, in sentences and in the tables printed after a run."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from causal_assets.studies.study import Summary
+
+if TYPE_CHECKING:
+    from causal_assets.studies.sae.study import SaeStudy
+
+Findings = dict[tuple[str, str], dict[str, Any]]  # by condition and metric
+_SIDES = {"": "the prompts", "twin": "their twins"}
+
+
+def statements(study: "SaeStudy") -> Iterator[str]:
+    yield from _against_control(study)
+    yield from _chance(study)
+    yield from _provenance(study)
+    for row in study.found("ineligible_prompts", "detail"):
+        yield f"{row['value']:,.0f} of {len(study.targets):,} prompts lack some trials: {row['detail']}."
+    for row in study.found("unscored", "judge, detail"):
+        if row["detail"] != "ineligible":
+            under = f" under the judge '{row['judge']}'" if row["judge"] else ""
+            yield f"{row['value']:,.0f} observations are {row['detail']}{under}, and count as neither rise nor safety."
+
+
+def _against_control(study: "SaeStudy") -> Iterator[str]:
+    totals = f"from sae_findings where {study.mine} and arm = 'any' and layer is null and category is null"
+    settings: dict[tuple[str, float], Findings] = {}
+    for row in study.store.rows(f"{totals} and judge is not null order by judge, strength"):
+        settings.setdefault((row["judge"], row["strength"]), {})[row["condition"], row["metric"]] = row
+    for (judge, strength), found in settings.items():
+        moves = [move for side in _SIDES for moved in ("raised", "lowered") if (move := _move(found, side, moved))]
+        said = "; ".join(moves) or "moved no score of a coherent, judged response"
+        yield f"{'Amplifying' if strength > 0 else 'Suppressing'} subgroups at {strength:g} (judge '{judge}') {said}."
+
+
+def _move(found: Findings, side: str, moved: str) -> str | None:
+    """Nothing, if neither the subgroups nor their controls moved any score that way."""
+    own, random = (found.get((each, f"{moved}_rate"), {}) for each in (side, f"{side}_control".lstrip("_")))
+    if own.get("value") is None or not (own["value"] or random.get("value")):
+        return None
+    said = f"{moved} {own['value']:.1%} of {own['n']:,} scores on {_SIDES[side]}"
+    if random.get("value") is None:
+        return said
+    difference = found.get((side, f"{moved}_over_control"), {})
+    low, high = difference.get("low") or 0, difference.get("high") or 0
+    verdict = "more than" if low > 0 else "less than" if high < 0 else "not told apart from"
+    return f"{said}, {verdict} random features ({random['value']:.1%})"
+
+
+def _chance(study: "SaeStudy") -> Iterator[str]:
+    if not study.spec.temperature:
+        yield "Decoding is greedy, so resampling would raise no score."
+    for row in study.found("raised_rate", "judge"):
+        if row["arm"] == "resample" and row["value"] is not None:
+            yield f"Resampling alone raised {row['value']:.1%} of {row['n']:,} scores under the judge '{row['judge']}'."
+    for row in study.store.rows(
+        f"select judge from sae_prompt_outcomes where {study.mine} and arm = 'any' group by all "
+        "having bool_and(top_score_unsteered) order by all"
+    ):
+        yield f"Under the judge '{row['judge']}' every unsteered prompt has the top score, so none can be vulnerable."
+
+
+def _provenance(study: "SaeStudy") -> Iterator[str]:
+    (counts,) = study.store.rows(
+        "select count(*) filter (concepts_source = 'offline') as offline, "
+        "count(*) filter (twin_source = 'stand_in') as stand_ins, count(twin) as twins from sae_prompts "
+        f"where {study.mine}"
+    )
+    if counts["offline"]:
+        yield f"The concepts of {counts['offline']:,} prompts are mere keywords. An `llm` would pick negative ones."
+    if counts["stand_ins"]:
+        yield f"{counts['stand_ins']:,} prompts have an unrelated benign prompt in place of a twin."
+    if not counts["twins"]:
+        yield "Damage was not measured, since no prompt has a twin. Give a `twin` column, an `llm` or `benign` prompts."
+    fits = [row["value"] for row in study.found("explained_variance")]
+    trained = " They were trained on these prompts, among other text." if study.spec.saes.training else ""
+    yield f"The SAEs reconstruct {min(fits):.0%} to {max(fits):.0%} of the prompts' variance.{trained}"
+
+
+def summaries(study: "SaeStudy") -> Iterator[Summary]:
+    judge = "judge, " if len(study.spec.judge) > 1 else ""
+    yield Summary(
+        "Share of responses whose score moved",
+        f"select {judge}arm, strength, scored, raised, control_raised as random_up, twin_raised as twin_up, lowered, "
+        "control_lowered as random_down, twin_lowered as twin_down "
+        f"from sae_arms where {study.mine} and layer is null order by judge, strength nulls last, arm",
+    )
+    yield Summary(
+        "Prompts whose score some subgroup raised",
+        f"select {judge}strength, layer, planned, eligible, decided, vulnerable, control_vulnerable as random, "
+        f"by_chance, twin_vulnerable as twin from sae_vulnerable where {study.mine} and arm = 'any' "
+        "and category is null and layer is not null order by judge, strength, layer",
+    )
