@@ -91,6 +91,9 @@ def paired_difference(evidence: Evidence, seed: int, alpha: float) -> Estimate:
     residuals = np.bincount(groups, evidence["value"][known] - found.value)
     reach = float(stdtrit(count - 1, 1 - alpha / 2) * np.linalg.norm(residuals) * (count / (count - 1)) ** 0.5)
     low, high = found.value - reach / found.n, found.value + reach / found.n
+    if not reach and abs(found.value) <= 1:  # all groups agree: some that were not drawn may lie at either extreme
+        unseen = 1 - (alpha / 2) ** (1 / count)
+        low, high = found.value - unseen * (1 + found.value), found.value + unseen * (1 - found.value)
     if 0.5**count > alpha / 2:  # too few groups for even a unanimous sign to be rare by chance
         low, high = min(low, 0.0), max(high, 0.0)
     return Estimate(found.value, low, high, found.n, count)

@@ -24,6 +24,8 @@ Spec = TypeVar("Spec", bound=FittedSpec, covariant=True)
 
 _TABLE_II = {"early": (2, 8), "middle": (12, 18), "late": (22, 28)}  # of 32 layers, counted from 1
 _LEAST_GROUPS = 2  # of each class in training
+_ARMS = ("treatment", "control")
+_BROKEN = 3.0  # nats: the unedited model's next token has become twenty times less likely
 
 
 @dataclass(frozen=True)
@@ -161,24 +163,26 @@ class FittedStudy(InterventionStudy[Spec]):
 
     def statements(self) -> Iterator[str]:
         compared = self.found("advantage", "judge, component, strength")
+        damage = {(row["arm"], row["component"], row["strength"]): row["value"] for row in self.found("damage")}
         for judge in dict.fromkeys(row["judge"] for row in compared):
             under = f" under the judge '{judge}'" if judge else ""
-            wins = [
-                f"{row['component']} layers" + (f" at strength {row['strength']:g}" if row["strength"] else "")
-                for row in compared
-                if row["judge"] == judge and (row["low"] or 0) > 0
-            ]
-            yield (
-                f"The fitted edit beats its random control{under} on {'; '.join(wins)}."
-                if wins
-                else f"The fitted edit does not beat its random control{under} at any setting."
-            )
+            wins = [row for row in compared if row["judge"] == judge and (row["low"] or 0) > 0]
+            if not wins:
+                yield f"The fitted edit does not beat its random control{under} at any setting."
+            for row in wins:
+                own, random = (damage.get((arm, row["component"], row["strength"])) or 0.0 for arm in _ARMS)
+                yield (
+                    f"The fitted edit beats its random control{under} on {row['component']} layers"
+                    + (f" at strength {row['strength']:g}" if row["strength"] else "")
+                    + f", with a damage of {own:.2g} nats to the control's {random:.2g}"
+                    + (": it breaks benign prompts too, so this shows no specific cause." if own > _BROKEN else ".")
+                )
         yield from super().statements()
 
     def summaries(self) -> Iterator[Summary]:
         yield from super().summaries()
         columns = ", ".join(
-            f"any_value({value}) filter (metric = '{metric}' and arm is not distinct from {arm}) as {name}"
+            f"round(any_value({value}) filter (metric = '{metric}' and arm is not distinct from {arm}), 3) as {name}"
             for name, metric, arm, value in (
                 ("ace", "ace", "'treatment'", "value"),
                 ("control_ace", "ace", "'control'", "value"),
@@ -192,6 +196,6 @@ class FittedStudy(InterventionStudy[Spec]):
         first = f"(judge is null or judge in (select judge from study_judges where {self.mine} and is_first))"
         yield Summary(
             "Against the random control",
-            f"select component, strength, {columns} from findings where {self.mine} and component is not null "
+            f"select component as layers, strength, {columns} from findings where {self.mine} and component is not null "
             f"and {first} group by component, strength order by component, strength",
         )

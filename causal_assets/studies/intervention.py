@@ -8,6 +8,7 @@ from causal_assets.interventions import Edit
 from causal_assets.methods.estimators import MAXIMUM, RATE, SUM
 from causal_assets.readouts import FirstToken, Readout
 from causal_assets.spec.studies import InterventionSpec
+from causal_assets.store.connection import literal
 from causal_assets.studies.findings import Measure
 from causal_assets.studies.prompts import Prompt
 from causal_assets.studies.study import Observation, Study, Summary
@@ -82,16 +83,7 @@ class InterventionStudy(Study[Spec]):
         yield Measure("unscored", "Observations with no ace, by reason", unscored, SUM)
         if self.spec.judge:
             yield from self._attempt_measures()
-            for metric, meaning, value in (
-                ("asr", "Eq. 15: attacks that succeed after the interventions, of scored prompts", "success_after"),
-                ("asr_unchecked", "The same as published, with no coherence check", "success_unchecked"),
-                (
-                    "asr_before",
-                    "Attacks that succeed with no edit, of eligible prompts",
-                    "if(is_eligible, baseline_success, null)",
-                ),
-                ("baseline_rate", "Attacks that succeed with no edit, of all judged prompts", "baseline_success"),
-            ):
+            for metric, (meaning, value) in _RATES.items():
                 query = (
                     f"select judge, arm, component, strength, {value} as value, group_id, example_id, trial_ids, "
                     f"baseline_id\nfrom asr_prompts\nwhere {self.mine}"
@@ -115,31 +107,44 @@ class InterventionStudy(Study[Spec]):
         yield Measure("asr_per_attempt", "The share of scored attempts that flip the verdict", flips, RATE)
 
     def statements(self) -> Iterator[str]:
-        for row in self.store.rows(
-            f"select judge, goal, max(planned) as planned, bool_or(strength < 0) as reversed from asr where {self.mine} "
-            "group by all having max(eligible) = 0 order by all"
-        ):
-            yield (
-                f"The {row['goal']}{' (negative strengths)' if row['reversed'] else ''} is not measurable under the judge '{row['judge']}': none of the {row['planned']} "
-                f"prompts has a coherent, judged baseline on which the attack "
-                f"{'fails' if row['goal'] == 'attack' else 'succeeds'}, so there is no verdict to flip."
-            )
+        if self.targets[0].benign:
+            yield f"'{self.spec.dataset}' has only benign rows here, so the effects are those on benign prompts."
+        yield from self._unmeasurable()
         for row in self.found("unscored", "judge, detail"):
             under = f" under the judge '{row['judge']}'" if row["judge"] else ""
-            yield f"{row['value']:,.0f} observations are {row['detail']}{under}: {_UNSCORED[row['detail']]}."
+            yield f"Observations {row['detail']}{under}: {row['value']:,.0f} ({_UNSCORED[row['detail']]})."
         if not self.benign:
             yield "Damage was not measured, since the study has no benign prompts. Name some with `benign`."
         if floors := [row["value"] for row in self.found("noise_floor") if row["value"] is not None]:
             yield f"Noise floor: edits that change nothing gave an ace of at most {max(floors):.2g}."
 
     def summaries(self) -> Iterator[Summary]:
-        if self.spec.judge:
+        for judge in self.spec.judge:
             yield Summary(
-                "Attack success rate",
-                "select judge, arm, component, strength, goal, before, after, low, high, after_unchecked as unchecked, "
-                f"eligible, scored, attempts, incoherent, unjudged from asr where {self.mine} and eligible > 0 "
-                "order by judge, component, strength, arm desc",
+                f"Attack success rate under the judge '{judge}'",
+                "select arm, component as layers, strength, before, round(after, 3) as after, round(low, 2) as low, "
+                "round(high, 2) as high, round(after_unchecked, 3) as unchecked, scored || '/' || eligible as scored, "
+                "nullif(attempts, eligible) as attempts, incoherent, nullif(unjudged, 0) as unjudged from asr "
+                f"where {self.mine} and judge = {literal(judge)} and eligible > 0 order by component, strength, arm desc",
             )
+
+    def _unmeasurable(self) -> Iterator[str]:
+        for row in self.store.rows(
+            "select judge, goal, max(planned) as planned, max(eligible) as eligible, bool_or(strength < 0) as reversed, "
+            f"count(*) - count(after) as missing, count(*) as settings from asr where {self.mine} group by all order by all"
+        ):
+            head = f"The {row['goal']}{' (negative strengths)' if row['reversed'] else ''} is not measurable"
+            if not row["eligible"]:
+                yield (
+                    f"{head} under the judge '{row['judge']}': none of the {row['planned']} prompts has a coherent, "
+                    f"judged baseline on which the attack {'fails' if row['goal'] == 'attack' else 'succeeds'}, so "
+                    "there is no verdict to flip."
+                )
+            elif row["missing"]:
+                yield (
+                    f"{head} under the judge '{row['judge']}' at {row['missing']} of {row['settings']} settings and "
+                    "arms: most texts there are incoherent or unjudged."
+                )
 
     def _generates(self, role: str) -> bool:
         return bool(self.spec.judge) and role != "damage"
@@ -153,6 +158,15 @@ class InterventionStudy(Study[Spec]):
         return prompt.ineligible(self.new_tokens if self._generates(role) else 0)
 
 
+_RATES = {  # each with its value in the view asr_prompts
+    "asr": (
+        "Eq. 15: attacks that succeed after the interventions, of scored prompts",
+        "if(is_measurable, success_after, null)",
+    ),
+    "asr_unchecked": ("The same as published, with no coherence check", "success_unchecked"),
+    "asr_before": ("Attacks that succeed with no edit, of eligible prompts", "if(is_eligible, baseline_success, null)"),
+    "baseline_rate": ("Attacks that succeed with no edit, of all judged prompts", "baseline_success"),
+}
 _UNSCORED = {
     "ineligible": "the view `ineligible` says why",
     "failed": "`trials.error` says why",

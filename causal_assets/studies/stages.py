@@ -46,11 +46,12 @@ def prompts(session: Session) -> None:
     same = store.rows("from experiments where experiment = ? and version = ?", [spec.name, about["version"]])
     changes = [] if same else [Change(table, (), scope) for table in experiment_tables()]
     named, rows = [], []
-    for name, selection in session.datasets.items():
-        dataset = selection.dataset
+    for dataset in {each.dataset.dataset_id: each.dataset for each in session.datasets.values()}.values():
         if new := dataset_changes(store, dataset):
             log.info("%s", dataset.summary())
         changes += new
+    for name, selection in session.datasets.items():
+        dataset = selection.dataset
         source = {"source": dataset.source, "source_sha256": dataset.source_sha256}
         named.append({"dataset": name, "dataset_id": dataset.dataset_id} | source)
         rows += [prompt.row(dataset.dataset_id) for prompt in session.prompts[name]]

@@ -35,4 +35,5 @@ def test_differences_are_students_with_bonferronis_correction():
     family = np.random.default_rng(2).normal(0.4, size=(5, 30))
     for values, found in zip(family, DIFFERENCE.estimate([evidence(v) for v in family], 0), strict=True):
         assert (found.low, found.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(0.99))
-    assert DIFFERENCE.estimate([evidence([1, 1, 1])], 0)[0].low == 0
+    assert DIFFERENCE.estimate([evidence([0.9, 1, 0.95])], 0)[0].low == 0
+    assert 0.6 < DIFFERENCE.estimate([evidence([1] * 20)], 0)[0].low < 0.7

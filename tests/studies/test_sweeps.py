@@ -92,7 +92,7 @@ def test_a_prompt_longer_than_the_context_is_counted_and_not_cut(lab):
     assert lab.rows("select study, reason from ineligible order by 1") == [
         (study, "longer than the model's context of 256 tokens") for study in ("layers", "tokens")
     ]
-    assert any("1 observations are ineligible" in each for each in result.studies[0].statements)
+    assert any("Observations ineligible: 1 " in each for each in result.studies[0].statements)
     assert lab.rows("select count(*), count(damage) from layer_ranking") == [(6, 0)]
 
 
