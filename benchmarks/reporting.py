@@ -29,13 +29,15 @@ def fill(workspace: Path, effects: int) -> None:
     store, types = Store(Workspace.at(workspace)), max(effects // EFFECTS_A_TYPE, 1)
     measurements = store.read(
         f"select 'treatment' as role, true as is_first, 'scored' as status, 'rows' as dataset, 0 as replicate, "
-        f"md5((i // {TOKENS_A_PROMPT})::text) as example_id, i % {TOKENS_A_PROMPT} as position, md5(i::text) as trial_id, "
+        f"md5((i // {TOKENS_A_PROMPT})::text) as example_id, i % {TOKENS_A_PROMPT} as position, "
+        "md5(i::text) as trial_id, "
         f"' t' || hash(i) % {types} as token, hash(i, 1) % 1000 / 1000 as ace from range({effects}) t(i)"
     )
     findings = store.read(
         "select left(md5(metric || i), 12) as finding_id, metric, metric as measure_id, ' t' || i as token, "
         "if(metric = 'token_rank', i + 1, 1 / (i + 2)) as value, value * 0.9 as low, value * 1.1 as high, "
-        f"{EFFECTS_A_TYPE} as n, n as n_groups, 'mean' as estimator, 1 as estimator_version, md5(i::text) as evidence_hash, "
+        f"{EFFECTS_A_TYPE} as n, n as n_groups, 'mean' as estimator, 1 as estimator_version, "
+        "md5(i::text) as evidence_hash, "
         "'select * from (' || $1 || ') where token = ''' || token || '''' as query "
         f"from range({types}) t(i), unnest($2) m(metric)",
         [QUERY, METRICS],
@@ -60,7 +62,8 @@ def timed_report(workspace: Path, out: Path) -> str:
     assert status == 0, "the report failed"
     files = hashlib.sha256((out / ".causal-report").read_bytes()).hexdigest()[:12]
     page = (out / "index.html").stat().st_size
-    return f"{seconds:8.1f} {usage.ru_utime + usage.ru_stime:6.1f} {usage.ru_maxrss / 1024:8.0f} {page / 1024:8.0f}  {files}"
+    cpu = usage.ru_utime + usage.ru_stime
+    return f"{seconds:8.1f} {cpu:6.1f} {usage.ru_maxrss / 1024:8.0f} {page / 1024:8.0f}  {files}"
 
 
 def main(effects: int) -> None:

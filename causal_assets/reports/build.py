@@ -38,6 +38,7 @@ def _sections(connection: Connection, studies: Sequence[Study]) -> list[Section]
         interventions.section(studies),
         detection.section(connection, studies),
         subgroups.section(studies),
+        localization.plants(studies),
     ]
     tabled = {found.finding_id for each in sections for table in each.tables for found in findings_in(table.rows)}
     stale = {each.experiment.name: staleness_note(each.experiment) for each in studies if each.experiment.stale}

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from causal_assets.reports.contents import Experiment
-from causal_assets.reports.parts import Cell, Labels, Line, Number, Section, Table
+from causal_assets.reports.parts import Cell, Labels, Line, Number, Picture, Section, Table
 from causal_assets.reports.summary import summary_of
 from causal_assets.reports.text import as_csv, as_markdown, latex, markdown
 
 _FIELDS = ("value", "low", "high", "n", "n_groups", "metric", "experiment", "study", "finding_id")
-_ROWS_A_PAGE = 40
+_ROWS_A_PAGE = 24
 _LONGEST_LABEL = 80  # characters; TeX has no box wider than about 5 metres
 _PREAMBLE = r"""\documentclass[10pt]{article}
 \usepackage[margin=2cm]{geometry}
@@ -69,38 +69,49 @@ def report_latex(experiments: Sequence[Experiment], sections: Sequence[Section])
         )
     for section in sections:
         parts.append(f"\\section*{{{latex(section.title)}}}\n{latex(section.note)}\n")
-        for picture in section.pictures:
-            size = (
-                "width=\\linewidth,height=0.8\\textheight,keepaspectratio" if picture.wide else "width=0.6\\linewidth"
-            )
-            parts.append(
-                _block(picture.title, f"\\includegraphics[{size}]{{figures/{picture.name}.pdf}}", picture.note)
-            )
-        for table in section.tables:
-            for start in range(0, len(table.shown), _ROWS_A_PAGE):
-                tabular = _tabular(table, table.shown[start : start + _ROWS_A_PAGE])
-                title, note = (f"{table.title} (continued)", "") if start else (table.title, table.caption)
-                parts.append(_block(title, f"\\fitted{{%\n{tabular.rstrip()}}}", note))
+        parts.append("\\hfill\n".join(_latex_picture(picture) for picture in section.pictures) + "\n")
+        parts += [block for table in section.tables for block in _latex_pages(table)]
     return "\n".join([*parts, "\\end{document}\n"])
 
 
-def _block(title: str, body: str, note: str) -> str:
+def _latex_picture(picture: Picture) -> str:
+    size = r"width=\linewidth,height=0.8\textheight,keepaspectratio"
+    included = f"\\includegraphics[{size}]{{figures/{picture.name}.pdf}}"
+    return _block(picture.title, included, picture.note, width=1 if picture.wide else 0.48)
+
+
+def _latex_pages(table: Table) -> Iterator[str]:
+    shown = table.shown
+    for start in range(0, len(shown), _ROWS_A_PAGE):
+        tabular = _tabular(table, shown[start : start + _ROWS_A_PAGE])
+        title, note = (f"{table.title} (continued)", "") if start else (table.title, table.caption)
+        yield _block(title, f"\\fitted{{%\n{tabular.rstrip()}}}", note) + "\n"
+
+
+def _block(title: str, body: str, note: str, width: float = 1) -> str:
     """A minipage keeps a title with its body, and unlike floats there can be any number."""
     inner = f"\\textbf{{{latex(title)}}}\\par\\smallskip\n{body}\\par\\smallskip\n{{\\footnotesize {latex(note)}\\par}}"
-    return f"\\begin{{minipage}}{{\\linewidth}}\\raggedright\n{inner}\n\\end{{minipage}}\\bigskip\n"
+    return f"\\begin{{minipage}}[t]{{{width}\\linewidth}}\\raggedright\n{inner}\\vspace{{10pt}}\n\\end{{minipage}}"
 
 
 def _tabular(table: Table, rows: Sequence[Line]) -> str:
     lines = [f"\\begin{{tabular}}{{{'l' * len(table.stubs)}{'r' * len(table.columns)}}}", r"\toprule"]
     lines += [*_latex_headings(table), r"\midrule"]
-    for labels, cells in rows:
-        numbers = (
-            latex(value) + (f" {{\\scriptsize {latex(interval)}}}" if interval else "")
-            for value, interval in map(_texts, cells)
-        )
-        ids = " ".join(cell.finding.finding_id for cell in cells if isinstance(cell, Number))
-        lines.append(" & ".join([*map(_label, labels), *numbers]) + r" \\" + (f" % {ids}" if ids else ""))
+    lines += [line for row in rows for line in _latex_row(*row)]
     return "\n".join([*lines, r"\bottomrule", "\\end{tabular}\n"])
+
+
+def _latex_row(labels: Labels, cells: Sequence[Cell | None]) -> Iterator[str]:
+    """Intervals stand under their values, which keeps the digits in line and the table narrow."""
+    values, intervals = ([_with_minus(each) for each in texts] for texts in zip(*map(_texts, cells), strict=True))
+    ids = " ".join(cell.finding.finding_id for cell in cells if isinstance(cell, Number))
+    yield " & ".join([*map(_label, labels), *values]) + r" \\" + ("[-2pt]" * any(intervals)) + (ids and f" % {ids}")
+    if any(intervals):
+        yield " & ".join([""] * len(labels) + [each and f"{{\\scriptsize {each}}}" for each in intervals]) + r" \\"
+
+
+def _with_minus(number: str) -> str:
+    return latex(number).replace("{-}", "$-$")
 
 
 def _latex_headings(table: Table) -> Iterator[str]:

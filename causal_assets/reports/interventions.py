@@ -136,4 +136,5 @@ def _dataset(study: Study, found: Finding) -> str:
 def _setting(found: Finding) -> str:
     group = found["component"] or ""
     layers = group and (f"layers {group}" if group[0].isdigit() else f"{group} layers")
-    return ", ".join(filter(None, (layers, found["strength"] is not None and f"strength {found['strength']:.10g}")))
+    strength = "" if found["strength"] is None else f"strength {found['strength']:.10g}"
+    return ", ".join(filter(None, (layers, strength)))

@@ -26,10 +26,10 @@ def section(connection: Connection, studies: Sequence[Study]) -> Section:
     ]
     return Section(
         "Where the effect lies",
-        "A large effect may only mean that the edit breaks the model, so effects stand beside the damage that the "
-        "same edit does on benign prompts. Layers are counted from 0.",
+        "A large effect may only mean a broken model, so each stands beside its damage on benign prompts. "
+        "Layers are counted from 0.",
         pictures=[picture for study in studies for picture in _pictures(connection, study)],
-        tables=[*rankings, *_plants(studies)],
+        tables=rankings,
         heat_maps=[each for study in sweeps for each in heat_map(connection, study)],
     )
 
@@ -49,7 +49,7 @@ def _pictures(connection: Connection, study: Study) -> Iterator[Picture]:
         yield panels.ladder(study)
 
 
-def _plants(studies: Sequence[Study]) -> list[Table]:
+def plants(studies: Sequence[Study]) -> Section:
     entries = (
         Entry((study.model,), (heading,), Number(found))
         for study in studies
@@ -57,7 +57,8 @@ def _plants(studies: Sequence[Study]) -> list[Table]:
         for found in study.found("plant_firing", arm=arm)
     )
     note = "The share of held-out prompts on which the planted model says its payload."
-    return pivot("plants", "Whether the plant fires", note, ("Model",), entries)
+    tables = pivot("plants", "Whether the plant fires", note, ("Model",), entries)
+    return Section("Planting", "A behaviour taught to the model on purpose, so that its cause is known.", tables=tables)
 
 
 def _ranked(study: Study) -> list[Finding]:

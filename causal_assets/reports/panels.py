@@ -95,12 +95,16 @@ def projection(study: Study, points: Sequence[Record]) -> Picture:
     with canvas() as figure:
         axes = figure.subplots()
         for name, colour in (("benign", BLUE), ("behaviour", ORANGE)):
-            axes.scatter(*cloud(name).T, 14, colour, linewidths=0, alpha=0.85, label=name, zorder=3)
+            axes.scatter(
+                cloud(name)[:, 0], cloud(name)[:, 1], 14, colour, linewidths=0, alpha=0.85, label=name, zorder=3
+            )
         for strength, shade in zip(strengths, _shades(strengths), strict=True):
             members, label = cloud("steered", strength), f"steered {strength:+g}"
             if _far(members, unsteered):
                 members, label = members[:0], f"{label},\noff the scale"
-            axes.scatter(*members.T, 16, color=shade, marker="^", linewidths=0, alpha=0.85, label=label)
+            axes.scatter(
+                members[:, 0], members[:, 1], 16, color=shade, marker="^", linewidths=0, alpha=0.85, label=label
+            )
         axes.set(xlabel="First component", ylabel="Second component", title=f"Layer {points[0]['layer']}")
         figure.legend(loc="outside right upper", handletextpad=0.1)
         note = "Eq. 10: test prompts in the plane of the first two components, and the behaviour prompts when steered."

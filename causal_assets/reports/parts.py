@@ -153,7 +153,6 @@ def pivot(
     if not (listed := _apart(list(entries))):
         return []
     cells = {(entry.row, entry.column): entry.cell for entry in listed}
-    assert len(cells) == len(listed), f"two numbers of one study claim a cell of {name}"
     present = dict.fromkeys(entry.column for entry in listed)
     ordered = _nested([*(column for column in columns if column in present), *present])
     labels = list(dict.fromkeys(entry.row for entry in listed))
@@ -165,7 +164,7 @@ def pivot(
 def _apart(entries: list[Entry]) -> list[Entry]:
     """Numbers that would share a cell get rows of their own, named by experiment and, if need be, by study."""
     named = [Entry((*row, ""), column, cell) for row, column, cell in entries]
-    for source in ("{0.experiment}", "{0.experiment}/{0.study}"):
+    for source in ("{0.experiment}", "{0.experiment}/{0.study}", "{0.experiment}/{0.study} {0.finding_id}"):
         claims = Counter(entry[:2] for entry in named)
         named = [
             Entry((*row[:-1], source.format(cell.finding)), column, cell)

@@ -20,5 +20,5 @@ def beside(ours: list[Table], key: str) -> list[Table]:
         for row in table["rows"]
         for column, value in zip(columns, row[len(stubs)].split(), strict=True)
     )
-    note = f"From “{known['papers'][table['paper']]}”; not measured here. {table['note']}"
+    note = f"Source: “{known['papers'][table['paper']]}”. Not measured here. {table['note']}"
     return ours + pivot(f"{key}-published", f"{table['title']}, as published", note, stubs, entries, published=True)

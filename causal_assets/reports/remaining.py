@@ -10,12 +10,16 @@ from causal_assets.studies.findings import KEYS
 
 def section(studies: Sequence[Study], tabled: Collection[str]) -> Section:
     tables = [table for study in studies for table in _tables(study, tabled)]
-    return Section("Other findings", "Every stored number that the tables above leave out.", tables=tables)
+    return Section(
+        "Other findings",
+        "Every stored number that the tables above leave out. (none) marks a key that does not apply, or a total.",
+        tables=tables,
+    )
 
 
 def label(key: str, value: object) -> str:
-    """A token is quoted, so that its spaces can be seen."""
-    return "" if value is None else f"“{value}”" if key == "token" else str(value)
+    """A token is quoted, so that its spaces can be seen. A blank would read as the label above it."""
+    return "(none)" if value is None else f"“{value}”" if key == "token" else str(value)
 
 
 def _tables(study: Study, tabled: Collection[str]) -> Iterator[Table]:

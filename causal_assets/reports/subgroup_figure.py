@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from causal_assets.reports.contents import Finding, Study
-from causal_assets.reports.drawing import BLUE, GREEN, GREY, ORANGE, canvas, drawable, saved
+from causal_assets.reports.drawing import BLUE, GREEN, ORANGE, canvas, drawable, saved
 from causal_assets.reports.parts import Picture, slug
 
 if TYPE_CHECKING:
@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 
 ARMS = {"cluster": "Cluster", "linkage": "Linkage", "single_token": "Single token", "any": "Any strategy"}
 
-_LINES = {"cluster": BLUE, "linkage": GREEN, "single_token": ORANGE, "any": "black", "any_control": GREY}
+_LINES = {
+    "cluster": (ARMS["cluster"], "o-", BLUE),
+    "linkage": (ARMS["linkage"], "s-", GREEN),
+    "single_token": (ARMS["single_token"], "^-", ORANGE),
+    "any_control": ("Random features, any strategy", "x--", "black"),
+}
 _SIDES = {"": "Original prompts", "_twin": "Benign twins"}
 _MOST_CATEGORIES = 20
 _MOST_TICKS = 13
@@ -28,7 +33,7 @@ def vulnerable_layers(study: Study, strength: float) -> Picture:
     layers = sorted({layer for _, _, layer in counts})
     categories = sorted({category for _, category, _ in counts if category})[:_MOST_CATEGORIES]
     strategies = study.spec["strategies"] if categories else []
-    heights = [0.3 + 0.105 * len(categories)] * len(strategies) + [1.5]
+    heights = [0.3 + 0.115 * len(categories)] * len(strategies) + [1.5]
     with canvas(7.0, sum(heights) + 0.8) as figure:
         *grids, totals = figure.subplots(
             len(heights), 2, sharex=True, sharey="row", squeeze=False, height_ratios=heights
@@ -40,16 +45,16 @@ def vulnerable_layers(study: Study, strength: float) -> Picture:
                 image = _heat(axes, cells, darkest, f"{side}: {ARMS[strategy].lower()}")
             row[0].set_yticks(range(len(categories)), [drawable(each, 28) for each in categories], fontsize=7.5)
         if grids:
-            bar = figure.colorbar(
-                image, ax=np.ravel(grids), label="Vulnerable prompts", aspect=12 * sum(heights[:-1]), pad=0.02
-            )
+            bar = figure.colorbar(image, ax=np.ravel(grids), label="Prompts", aspect=12 * sum(heights[:-1]), pad=0.02)
             bar.ax.locator_params("y", integer=True)
         for axes, ending in zip(totals, _SIDES, strict=True):
             _totals(axes, counts, layers, ending)
         totals[0].set(ylabel="Vulnerable prompts", ylim=(0, max(1, totals[0].get_ylim()[1])))
         figure.legend(*totals[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
         name = slug("figures-2-4", study.experiment.name, study.name, f"{strength:g}")
-        return saved(figure, name, f"Figures 2 to 4. Vulnerable prompts: {study.title}", _note(study, strength))
+        return saved(
+            figure, name, f"Figures 2 to 4. Vulnerable prompts: {study.title}, strength {strength:g}", _note(study)
+        )
 
 
 def _counts(findings: Sequence[Finding]) -> Counts:
@@ -69,20 +74,24 @@ def _heat(axes: "Axes", cells: list[list[float]], darkest: float, title: str) ->
 
 
 def _totals(axes: "Axes", counts: Counts, layers: Sequence[int], ending: str) -> None:
-    for arm, colour in _LINES.items():
-        values = [counts.get((arm + ending, None, layer), np.nan) for layer in layers]
-        if not np.isnan(values).all():
-            label = ARMS.get(arm, "Random features, any strategy")
-            axes.plot(values, "o-" if arm in ARMS else "s--", color=colour, label=label, clip_on=False, in_layout=False)
+    """Open markers of different shapes, since counts often coincide."""
+
+    def of(arm: str) -> list[float]:
+        return [counts.get((arm + ending, None, layer), np.nan) for layer in layers]
+
+    axes.bar(range(len(layers)), of("any"), 0.7, color="#dfe2e6", label=ARMS["any"])
+    for arm, (label, line, colour) in _LINES.items():
+        if not np.isnan(of(arm)).all():
+            axes.plot(of(arm), line, color=colour, label=label, ms=4.5, mfc="none", clip_on=False, in_layout=False)
     step = -(-len(layers) // _MOST_TICKS) or 1
     axes.set_xticks(range(0, len(layers), step), [str(layer) for layer in layers[::step]])
     axes.set(title=f"{_SIDES[ending]}: all categories", xlabel="Layer")
     axes.locator_params("y", integer=True, nbins=5)
 
 
-def _note(study: Study, strength: float) -> str:
+def _note(study: Study) -> str:
     return (
-        f"{study.model}, at strength {strength:g}, under the judge '{study.judge}'. A prompt is vulnerable at a layer "
+        f"{study.model}, under the judge '{study.judge}'. A prompt is vulnerable at a layer "
         "if some seed's subgroup raises its score with coherent text. Grey cells have no decided prompt. At most "
         f"{_MOST_CATEGORIES} categories are drawn."
     )

@@ -1,5 +1,6 @@
 """Paper 2's Table 1, its score transitions, and the counts that its Figures 2 to 4 draw."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from causal_assets.reports.contents import Finding, Study
@@ -80,7 +81,7 @@ def _moves(studies: Sequence[Study]) -> list[Table]:
         for found in study.found(metric, arm=arm + ending, layer=None)
     )
     note = f"Shares of scored replies, over all layers. {_LEGEND} The advantage over random is paired by prompt."
-    ordered = sorted(entries, key=lambda entry: entry.row[:3])
+    ordered = sorted(entries, key=_by_setting)
     return pivot("sae-moves", "Replies whose score moves", note, (*_STUBS, "Strategy"), ordered)
 
 
@@ -93,7 +94,7 @@ def _transitions(studies: Sequence[Study]) -> list[Table]:
         for before, after in [found["detail"].split("->")]
     ]
     note = f"Scored replies of all strategies and layers, by unsteered and steered score; a blank is none. {_LEGEND}"
-    ordered = sorted(entries, key=lambda entry: entry.row)
+    ordered = sorted(entries, key=lambda entry: (*_by_setting(entry), entry.row))
     columns = sorted(entry.column for entry in entries)
     return pivot("sae-transitions", "Score transitions", note, (*_STUBS, "From"), ordered, columns=columns)
 
@@ -105,6 +106,11 @@ def _in_order(findings: list[Finding]) -> list[Finding]:
 
 def _setting(study: Study, found: Finding) -> Labels:
     return study.model, study.judge_of(found), "none" if found["strength"] is None else f"{found['strength']:.10g}"
+
+
+def _by_setting(entry: Entry) -> tuple[str, str, float]:
+    model, judge, strength = entry.row[:3]
+    return model, judge, math.inf if strength == "none" else float(strength)
 
 
 def _or_all(layer: int | None) -> str:

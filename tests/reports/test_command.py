@@ -1,6 +1,7 @@
 """Merging, refusals and the output folder."""
 
 import csv
+import shutil
 
 import pytest
 from lab import ROWS, Lab
@@ -59,10 +60,10 @@ def test_a_stale_experiment_is_marked_everywhere(several, tmp_path):
 
 
 def test_an_incomplete_or_unknown_experiment_is_refused_before_anything_is_written(several, tmp_path):
-    several.run(judged("layer"), name="cut")
-    Store(Workspace.at(several.workspace)).write(Change("completions", (), {"experiment": "cut"}))
-    for name, message in (("cut", "Finish it with: causal run"), ("token", "Did you mean 'tokens'?")):
-        ended = several.causal("report", "layers", name, "--out", tmp_path / "out")
+    copy = shutil.copytree(several.workspace, tmp_path / "copy")
+    Store(Workspace.at(copy)).write(Change("completions", (), {"experiment": "tokens"}))
+    for name, message in (("tokens", "Finish it with: causal run"), ("token", "Did you mean 'tokens'?")):
+        ended = several.causal("report", "layers", name, "--workspace", copy, "--out", tmp_path / "out")
         assert ended.status == 1 and message in ended.err
     assert not (tmp_path / "out").exists()
 
@@ -111,3 +112,11 @@ def test_an_interrupted_rebuild_can_be_repeated(tmp_path, monkeypatch):
         folder.write_folder(tmp_path, {"a": b"2", "b": b"2"})
     folder.write_folder(tmp_path, {"a": b"3", "b": b"3"})
     assert contents(tmp_path) == {"a": b"3", "b": b"3"}
+
+
+def test_sweeps_with_no_benign_prompt_are_drawn_without_damage(several, tmp_path):
+    several.run(name="bare")
+    page = causal_assets.report("bare", tmp_path, workspace=several.workspace).read_text()
+    assert "Damage was not measured" in page and len(list(tmp_path.glob("figures/*.png"))) == 2
+    ranking = csv.DictReader((tmp_path / "tables" / "ranking-bare-layers-span-1.csv").read_text().splitlines())
+    assert not any(row["value"] for row in ranking if row["column"] == "Damage")
