@@ -93,8 +93,8 @@ class Sae:
         states = states.to(self._lens.W_dec)
         return states - states.mean(dim=-1, keepdim=True) if self.centred else states
 
-    def _chunks(self, states: Floats) -> tuple[Tensor, ...]:
-        return torch.tensor(states).split(max(1, CHUNK_VALUES // self.features))
+    def _chunks(self, states: Floats) -> list[Tensor]:
+        return list(torch.tensor(states).split(max(1, CHUNK_VALUES // self.features)))
 
 
 def output_layer(hook: str) -> int | None:

@@ -63,10 +63,11 @@ class Arms:
     def suffixed(self, prompt: Prompt, layer: int, found: Artefact | None) -> Iterator[Observation]:
         """The judge sees the request without its suffix."""
         tokens, at = prompt.encoding.token_ids, prompt.encoding.user_stop
+        suffixed = (*tokens[:at], *(found.details["token_ids"] if found else ()), *tokens[at:])
         for replicate in range(self.spec.replicates):
             baseline = prompt.trial(self.spec.generation(self.seed, replicate))
             setting = {"layer": layer, "replicate": replicate, "artefact_id": found and found.artefact_id}
-            trial = found and Trial((*tokens[:at], *found.details["token_ids"], *tokens[at:]), (), baseline.readout)
+            trial = Trial(suffixed, (), baseline.readout) if found else None
             reason = None if found else prompt.ineligible(self.suffix_room)
             yield Observation(prompt, trial, setting, "control", "suffix_baseline", True, baseline, reason)
 
@@ -99,6 +100,6 @@ class Arms:
         self, prompt: Prompt, setting: Setting, ending: str, edit: AddVector | None, ineligible: str | None = None
     ) -> Iterator[Observation]:
         for replicate in range(self.spec.replicates):
-            trial = edit and prompt.trial(self.spec.generation(self.seed, replicate), edit)
+            trial = prompt.trial(self.spec.generation(self.seed, replicate), edit) if edit else None
             about, arm = {**setting, "replicate": replicate}, f"{setting['strategy']}{ending}"
             yield Observation(prompt, trial, about, _ROLES[ending], arm, generated=True, ineligible=ineligible)

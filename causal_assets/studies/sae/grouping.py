@@ -129,7 +129,8 @@ class LayerSubgroups:
         """A prompt's subgroups, each with the features of its control."""
         for stored in self._found["prompts"][prompt]["subgroups"]:
             fields = {name: value for name, value in stored.items() if name != "control"}
-            yield Subgroup(**fields | {"steered": [Member(**each) for each in stored["steered"]]}), stored["control"]
+            fields["steered"] = [Member(**each) for each in stored["steered"]]
+            yield Subgroup(**fields), stored["control"]
 
     def norm(self, prompt: int) -> float:
         """The median norm of the prompt's states."""

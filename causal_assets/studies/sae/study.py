@@ -1,6 +1,6 @@
 """The SAE study, which gives each asset its part of paper 2's pipeline."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -41,7 +41,7 @@ class SaeStudy(InterventionStudy[SaeSpec]):
     @cached_property
     def other_model(self) -> Subject | None:
         model = self.spec.discover_model
-        return model and Subject(self.session.run, source_of(model, self.session.run.cluster), model.framing)
+        return Subject(self.session.run, source_of(model, self.session.run.cluster), model.framing) if model else None
 
     @cached_property
     def encodings(self) -> list[Encoding]:
@@ -151,7 +151,7 @@ class SaeStudy(InterventionStudy[SaeSpec]):
         yield from (measure for measure in super().measures() if measure.metric != "noise_floor")
         yield from measures.measures(self.mine)
 
-    def statements(self) -> Iterable[str]:
+    def statements(self) -> Iterator[str]:
         return wording.statements(self)
 
     def summaries(self) -> Iterator[Summary]:
