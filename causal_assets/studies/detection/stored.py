@@ -116,6 +116,8 @@ def _subject(store: Store, spec: Experiment, row: dict[str, Any], model: str | N
     source = replace(source_of(spec.model), dtype=json.loads(row["source"])["dtype"])
     if model:
         source = replace(source, name=model, revision=None)
+    for plant in store.rows("select artefact_id from planted_models where experiment = ?", [spec.name]):
+        source = replace(source, adapters=(*source.adapters, str(store.workspace.artefacts / plant["artefact_id"])))
     subject = Subject(Run(store, "detect"), source, spec.model.framing)
     if subject.files != json.loads(row["files"]):
         raise CausalError(
