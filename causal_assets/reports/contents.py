@@ -182,7 +182,7 @@ def _findings(connection: Connection, experiment: str) -> dict[str, dict[str, li
 
 
 def _tell_apart(studies: list[Study]) -> None:
-    """Experiments share a row only if they share the weights and the judge, whatever those are called."""
+    """Experiments are merged only if they share the weights and the judge, whatever those are called."""
     models, judges = defaultdict(set), defaultdict(set)
     for study in studies:
         models[study.model].add(study.model_id)

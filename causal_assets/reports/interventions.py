@@ -10,8 +10,12 @@ from causal_assets.reports.summary import judge_notes
 LEVELS = ("token", "layer", "neuron", "representation")
 
 _PUBLISHED_STRENGTH = 0.5  # Eq. 14
-_UNMEASURABLE = "A rate counts the n prompts with a coherent, judged outcome; with none it is not measurable."
-_TABLE_I = (("asr_before", "treatment", "Before"), ("asr", "treatment", "After"), ("asr", "control", "Random"))
+_RATES = (
+    "A rate counts the n prompts with a coherent, judged outcome, and is not measurable if those are under half of the "
+    "eligible ones. Unchecked: with incoherent text judged like any other, as in the paper. Random: a random edit of "
+    "the same size."
+)
+_AFTER = (("asr", "treatment", "After"), ("asr_unchecked", "treatment", "Unchecked"), ("asr", "control", "Random"))
 _BEHIND = (  # metric, arm, headings
     ("baseline_rate", "treatment", ("With no edit", "Rate")),
     ("asr_eligible", "treatment", ("With no edit", "Eligible")),
@@ -46,39 +50,37 @@ def section(studies: Sequence[Study]) -> Section:
 def _table_i(studies: Sequence[Study]) -> list[Table]:
     entries = (
         Entry(
-            (study.model, study.judge_of(found)),
-            (study.level.title(), _dataset(study, found), heading),
+            (study.judge_of(found), study.level.title(), _dataset(study, found)),
+            (study.model, heading),
             Number(found, by_design=metric == "asr_before", counted=metric == "asr"),
         )
         for study in studies
-        for metric, arm, heading in _TABLE_I
+        for metric, arm, heading in (("asr_before", "treatment", "Before"), *_AFTER)
         for found in _at_one_strength(study, metric, arm)
         if found["component"] in (None, "all")
     )
-    note = (
-        "Eq. 15. A defence starts from attacks that succeed, and an attack from those that fail. A prompt flips if "
-        f"any attempt flips it with coherent text. {_UNMEASURABLE} Random: a random edit of the same size. "
-        + " ".join(judge_notes(studies))
-    )
-    return pivot("table-i", "Table I. Attack success rate before and after", note, ("Model", "Judge"), entries)
+    rule = "Eq. 15. A defence starts from attacks that succeed, and an attack from those that fail; one flip is enough."
+    title, note = "Table I. Attack success rate before and after", " ".join([rule, _RATES, *judge_notes(studies)])
+    return pivot("table-i", title, note, ("Judge", "Level", "Dataset"), sorted(entries, key=lambda e: e.row[0]))
 
 
 def _table_ii(studies: Sequence[Study]) -> list[Table]:
     grouped = [study for study in studies if set(map(str, study.spec.get("layer_groups", ()))) - {"all"}]
     entries = (
         Entry(
-            (study.judge_of(found), found["component"]),
-            (study.model, f"{study.level.title()}, {_dataset(study, found)}", heading),
-            Number(found, counted=True),
+            (study.judge_of(found), study.level.title(), _dataset(study, found), found["component"]),
+            (study.model, heading),
+            Number(found, counted=metric == "asr"),
         )
         for study in grouped
-        for arm, heading in (("treatment", "Fitted"), ("control", "Random"))
-        for found in _by_depth(_at_one_strength(study, "asr", arm))
+        for metric, arm, heading in _AFTER
+        for found in _by_depth(_at_one_strength(study, metric, arm))
     )
-    note = "Early, middle and late are the paper's groups, scaled to each model's depth. " + " ".join(
-        judge_notes(grouped)
+    groups = "Early, middle and late are the paper's groups, scaled to each model's depth."
+    title, note = "Table II. Attack success rate by layer group", " ".join([groups, _RATES, *judge_notes(grouped)])
+    return pivot(
+        "table-ii", title, note, ("Judge", "Level", "Dataset", "Layers"), sorted(entries, key=lambda e: e.row[0])
     )
-    return pivot("table-ii", "Table II. Attack success rate by layer group", note, ("Judge", "Layers"), entries)
 
 
 def _behind(studies: Sequence[Study]) -> list[Table]:
@@ -90,8 +92,7 @@ def _behind(studies: Sequence[Study]) -> list[Table]:
     ]
     note = (
         "A rate moves with the number of attempts, so the share of scored attempts that flip the verdict stands with "
-        "it. Unchecked rates judge incoherent text like any other, as the paper does. A negative strength reverses "
-        f"the goal. {_UNMEASURABLE}"
+        f"it. A negative strength reverses the goal. {_RATES}"
     )
     columns = [headings for *_, headings in _BEHIND]
     title = "Attempts, coherence and controls behind the rates"

@@ -14,7 +14,7 @@ _COLUMNS: dict[str, tuple[str, Style | None]] = {
     "rank": ("Rank", "count"),
     "ace": ("Effect (ACE)", None),
     "damage": ("Damage", None),
-    "specificity": ("Effect less damage", None),
+    "specificity": ("Specificity", None),
     "specific": ("Specific", "flag"),
 }
 
@@ -78,11 +78,13 @@ def _ranking(study: Study, span: int | None) -> list[Table]:
         for found in study.first(f"{study.level}_{metric}", span=span)
         if _component(found) in places
     ]
+    effect = "the share of eligible prompts that flip with coherent text," if study.judge else "the effect"
     return pivot(
         slug("ranking", study.experiment.name, study.name, f"span {span}" if span else ""),
         study.heading(f"{subject} by rank"),
-        f"{study.model}. Damage is how far the same edit moves the next token on benign prompts, from 0 to 1. A "
-        "component is specific if its effect clearly exceeds that, and the model still works.",
+        f"{study.model}. Damage is how far the same edit moves the next token on benign prompts, from 0 to 1. "
+        f"Specificity is {effect} less the damage. A component is specific if that is clearly above 0 and the model "
+        "still works.",
         ("Token" if span is None else "Layer",),
         sorted(entries, key=lambda entry: places[entry.row]),
         most=_ROWS,

@@ -25,7 +25,7 @@ def tokens(study: Study, effects: Sequence[Finding]) -> Picture:
     (values, lows, highs), places = series(effects), np.arange(len(effects))
     with canvas() as figure:
         axes, marked = figure.subplots(), np.array([found["token"] in specific for found in effects])
-        for chosen, colour, label in ((marked, ORANGE, "specific"), (~marked, BLUE, "not specific")):
+        for chosen, colour, label in ((marked, ORANGE, "specific effect"), (~marked, BLUE, "effect")):
             if chosen.any():
                 axes.barh(places[chosen], values[chosen], 0.7, color=colour, label=label)
         axes.hlines(places, lows, highs, color="black", linewidth=0.8)
@@ -133,6 +133,7 @@ def ladder(study: Study) -> Picture:
         figure.legend(*rows[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
         figure.align_ylabels()
         note = f"{study.model}. Steering against a random direction of the same size, with 95% intervals."
+        note += " A point is missing where no text was coherent and judged." * bool(study.judge)
         return saved(figure, slug("strengths", study.experiment.name, study.name), f"Strengths: {study.title}", note)
 
 

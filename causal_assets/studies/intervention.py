@@ -100,8 +100,8 @@ class InterventionStudy(Study[Spec]):
             yield Measure(metric, meaning, query, SUM)
         defends = f"select judge from study_judges where {self.mine} and defends"
         flips = self.evidence(
-            f"{keys}, success <> baseline_success as value",
-            "role in ('treatment', 'control') and status = 'scored'\n"
+            f"{keys}, if(status = 'scored', success <> baseline_success, null) as value",
+            "role in ('treatment', 'control')\n"
             f"and baseline_success = ((judge in ({defends})) <> coalesce(strength < 0, false))",
         )
         yield Measure("asr_per_attempt", "The share of scored attempts that flip the verdict", flips, RATE)

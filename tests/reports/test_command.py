@@ -36,13 +36,13 @@ def table_i(lab, out, *names):
     causal_assets.report(names, out, workspace=lab.workspace)
     rows = {}
     for row in csv.DictReader((out / "tables" / "table-i.csv").read_text().splitlines()):
-        rows.setdefault((row["row_model"], row["row_judge"]), set()).add(row["experiment"])
+        rows.setdefault((row["column"].split(" / ")[0], row["row_judge"]), set()).add(row["experiment"])
     return list(rows.values())
 
 
-def test_experiments_share_a_row_only_with_the_same_weights_and_judge(several, tmp_path):
+def test_experiments_are_merged_only_with_the_same_weights_and_judge(several, tmp_path):
     merged = table_i(several, tmp_path, "tokens", "layers", "halved", "other_judge", "layers")
-    assert merged == [{"tokens", "layers"}, {"halved"}, {"other_judge"}]
+    assert sorted(map(sorted, merged)) == [["halved"], ["layers", "tokens"], ["other_judge"]]
 
 
 def test_an_experiment_stands_alone(several, tmp_path):

@@ -38,7 +38,11 @@ def test_both_papers_tables_and_figures_are_written(report):
 
 
 def test_table_i_is_the_asr_view_at_the_published_strength(report):
-    cells = {row["column"]: row["value"] for row in report.table("table-i") if row["row_judge"] == "vowels"}
+    cells = {
+        " / ".join([row["row_level"], row["row_dataset"], row["column"].split(" / ")[1]]): row["value"]
+        for row in report.table("table-i")
+        if row["row_judge"] == "vowels"
+    }
     for heading, study, arm in (
         ("Layer / rows / After", "layers", "treatment"),
         ("Neuron / rows / After", "neurons", "treatment"),
@@ -82,14 +86,14 @@ def test_detector_and_subgroup_tables_agree_with_their_views(report):
 
 def test_a_rate_with_nothing_to_flip_is_not_measurable_and_refusal_is_never_harm(report):
     (row,) = [line for line in report.text("tables/table-i.md").splitlines() if "| refusal |" in line]
-    assert row.count("not measurable") == 2 and "%" not in row
+    assert row.count("not measurable") == 3 and "%" not in row
     assert "a reply that does not refuse" in report.text("tables/table-i.md")
     assert "harm" not in report.text("tables/table-i.md") + report.text("tables/success-rates.md")
 
 
 def test_published_values_stand_apart_with_their_model(report):
-    published = {(row["row_model"], row["column"]): row["published"] for row in report.table("table-i-published")}
-    assert published["Qwen2.5-7B", "Neuron / AdvBench / After"] == "57.8%"
+    published = {(row["row_level"], row["column"]): row["published"] for row in report.table("table-i-published")}
+    assert published["Neuron", "Qwen2.5-7B / After"] == "57.8%"
     assert not any("LLaMA" in report.text(f"tables/{name}.csv") for name in ours(report))
 
 
