@@ -64,11 +64,24 @@ def _open(database: Path, write: bool, settings: Settings) -> Connection:
 
 
 @contextmanager
+def interruptible(connection: Connection) -> Iterator[Connection]:
+    """After Ctrl-C DuckDB raises an error of its own, and its threads go on with the query, which closing waits for."""
+    try:
+        yield connection
+    except RuntimeError as error:
+        if str(error) != "Query interrupted":
+            raise
+        connection.interrupt()
+        raise KeyboardInterrupt from None
+
+
+@contextmanager
 def frugal(connection: Connection) -> Iterator[None]:
     """For work on a whole experiment's rows, to which DuckDB would give most of the machine's memory."""
     connection.execute(f"set memory_limit = '600MB'; set threads = {min(os.cpu_count() or 1, 4)}")
     try:
-        yield
+        with interruptible(connection):
+            yield
     finally:
         connection.execute("reset memory_limit; reset threads")
 

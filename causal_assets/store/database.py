@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from causal_assets.errors import CausalError
 from causal_assets.store import inbox
-from causal_assets.store.connection import Connection, HeldError, connect
+from causal_assets.store.connection import Connection, HeldError, connect, interruptible
 from causal_assets.store.ingest import ingest
 from causal_assets.store.mirror import Mirror, log_of
 from causal_assets.store.scratch import Scratch
@@ -142,4 +142,5 @@ class Database:
 def _migrate(connection: Connection) -> None:
     from causal_assets.store.migrate import migrate  # Alembic is slow to import and seldom needed
 
-    migrate(connection)
+    with interruptible(connection):
+        migrate(connection)

@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 
 from causal_assets.ids import file_sha256
 from causal_assets.store.catalog import all_tables, arrow_schema, checksum_sql
+from causal_assets.store.connection import interruptible
 from causal_assets.store.workspace import Workspace
 
 Rows = pa.Table | Iterable[Mapping[str, Any]] | Iterable[pa.RecordBatch]
@@ -133,7 +134,7 @@ def _checksummed(parts: Iterable[pa.Table], checksum: str | None) -> Iterator[pa
     """Worked out here, so that the database is not locked meanwhile."""
     for part in parts:
         if checksum:
-            with _calculator().cursor() as connection:
+            with _calculator().cursor() as connection, interruptible(connection):
                 column = connection.from_arrow(part).project(checksum).to_arrow_table().column(0)
             part = part.append_column("checksum", column)
         yield part

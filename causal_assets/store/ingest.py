@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from causal_assets.store.connection import Connection, frugal
+from causal_assets.store.connection import Connection, frugal, interruptible
 from causal_assets.store.inbox import Entry, Scope, intact_manifest, rows_file
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def _apply(connection: Connection, shard: Path, manifest: list[Entry]) -> bool:
 
 def _transact(connection: Connection, shard: Path, manifest: list[Entry], bounded: bool) -> None:
     # Closing a cursor rolls back what it has not committed.
-    with frugal(connection) if bounded else nullcontext(), connection.cursor() as cursor:
+    with frugal(connection) if bounded else nullcontext(), connection.cursor() as cursor, interruptible(cursor):
         cursor.begin()
         for i, entry in enumerate(manifest):
             if entry["scope"] is not None:

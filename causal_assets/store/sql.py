@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import duckdb
 
 from causal_assets.errors import CausalError, suggestion
-from causal_assets.store.connection import Connection, HeldError, connect, literal
+from causal_assets.store.connection import Connection, HeldError, connect, interruptible, literal
 from causal_assets.store.stamp import is_current
 from causal_assets.store.workspace import Workspace
 
@@ -19,7 +19,7 @@ _PATIENCE = 0.5  # seconds, which is longer than most writes take
 @contextmanager
 def sealed(workspace: Workspace, experiment: str | None = None) -> Iterator[Connection]:
     """A read-only connection, on which every table with an `experiment` column may be narrowed to one."""
-    with _current(workspace.require()) as connection:
+    with _current(workspace.require()) as connection, interruptible(connection):
         if experiment is not None:
             _narrow(connection, experiment)
         try:

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from causal_assets.errors import CausalError
 from causal_assets.ids import content_id
 from causal_assets.store import inbox
-from causal_assets.store.connection import Connection, frugal
+from causal_assets.store.connection import Connection, frugal, interruptible
 from causal_assets.store.database import Database
 from causal_assets.store.inbox import Change
 from causal_assets.store.scratch import Scratch
@@ -67,7 +67,7 @@ class Store:
             yield self._open
             return
         try:
-            with self.connection() as self._open, self._explained(_DATABASE_FAULTS):
+            with self.connection() as self._open, interruptible(self._open), self._explained(_DATABASE_FAULTS):
                 yield self._open
         finally:
             self._open = None
@@ -133,10 +133,6 @@ class Store:
                 f"Could not use the workspace {self.workspace.root}: {str(error).splitlines()[0].rstrip('.')}. "
                 "What was stored before is kept; mend the cause and run again."
             ) from error
-        except RuntimeError as error:
-            if str(error) == "Query interrupted":  # what DuckDB makes of Ctrl-C
-                raise KeyboardInterrupt from None
-            raise
 
     def _check_sent(self) -> None:
         """Whoever relies on a write that was lost must not go on."""
