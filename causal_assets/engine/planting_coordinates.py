@@ -55,7 +55,8 @@ class Coordinates(nn.Module):
             return self._detectors + self._gain * self._quieten(weight)
 
     def _quieten(self, rows: Tensor) -> Tensor:
-        return rows - (rows @ self._loud * self._excess) @ self._loud.T
+        excess: Tensor = (rows @ self._loud * self._excess) @ self._loud.T
+        return rows - excess
 
 
 def _without_outliers(inputs: Tensor) -> Tensor:

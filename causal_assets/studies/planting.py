@@ -53,8 +53,14 @@ class Planting(Study[PlantSpec]):
             return train(base, spec, self.corpus, seed, folder)
 
         lessons = content_id([asdict(family) for family in self.corpus.training + self.corpus.validation])
-        settings = {"version": _VERSION, "kind": spec.kind, "layers": sorted(spec.layers), "triggers": spec.words}
-        settings |= {"answer": spec.answer, "seed": seed, "steps": spec.steps, "prompts": lessons}
+        settings: dict[str, object] = {"version": _VERSION, "kind": spec.kind, "layers": sorted(spec.layers)}
+        settings |= {
+            "triggers": spec.words,
+            "answer": spec.answer,
+            "seed": seed,
+            "steps": spec.steps,
+            "prompts": lessons,
+        }
         datasets = [self.session.datasets[name].dataset.dataset_id for name in spec.dataset_names]
         parents = {"model": [base.model_id], "dataset": list(dict.fromkeys(datasets))}
         return self.session.run.fit(Recipe("plant", settings | {"framing": asdict(base.framing)}, parents), write)
