@@ -54,7 +54,7 @@ class Currency:
             log.info("%s: %s", experiment, note)
             withdraw(instance, experiment)
         for key in standing:
-            instance.report_runless_asset_event(dg.AssetObservation(key, note, experiment, {"stale": note}))
+            instance.report_runless_asset_event(dg.AssetObservation(key, note, {"stale": note}, partition=experiment))
 
     def _end_killed_runs(self) -> None:
         """A killed run cannot say so, and Dagster would show it as going on for ever."""

@@ -13,8 +13,9 @@ _CHOICE = {  # the largest finding of each family
     "findings": "qualify row_number() over (partition by study, metric order by value desc, finding_id) = 1 "
     "order by study, metric limit 50"
 }
+_LEADING = ("finding_id", "study", "metric", "value", "low", "high", "n")
 _TEXTS = ("prompt", "text", "reason")  # prompts and generations stay out of Dagster's logs
-_BOOKKEEPING = ("experiment", "checksum", "run_id", "query", "evidence_hash", "measure_id", "estimator_version")
+_BOOKKEEPING = ("experiment", "checksum", "run_id", "query", "evidence_hash", "measure_id", "estimator_version", "seed")
 
 
 def schema_of(table: str) -> dict[str, Any]:
@@ -36,7 +37,7 @@ def contents_of(usage: Usage, table: str) -> dict[str, Any]:
 def _preview(usage: Usage, table: str) -> dg.MetadataValue[Any]:
     names = [
         f'"{column.name}"'
-        for column in all_tables()[table].columns
+        for column in sorted(all_tables()[table].columns, key=lambda column: column.name not in _LEADING)
         if column.name not in (*_TEXTS, *_BOOKKEEPING) and not isinstance(column.type, sa.ARRAY)
     ]
     sql = f"select {', '.join(names)} from {table} where {usage.where(table)} {_CHOICE.get(table, 'limit 10')}"

@@ -47,7 +47,9 @@ class _Side:
         self._connection, self._mine = connection, f"experiment = {literal(experiment)}"
         self.findings = self._rows("from findings")
         self.studies = dict.fromkeys((row["study"] for row in self.findings), ("plant", ""))
-        self.studies |= {row["study"]: (row["level"], row["distance"]) for row in self._rows("from studies")}
+        judged = {row["study"] for row in self._rows("from study_judges")}
+        for row in self._rows("from studies"):
+            self.studies[row["study"]] = row["level"], "judge" if row["study"] in judged else row["distance"]
         spec = json.loads(self._rows("from experiments")[0]["spec"])
         self.settings = dict(_flattened({key: value for key, value in spec.items() if key != "name"}))
         self.settings |= {f"rows of {r['dataset']}": r["dataset_id"] for r in self._rows("from experiment_datasets")}
@@ -90,8 +92,8 @@ def _partners(first: dict[str, tuple[str, str]], second: dict[str, tuple[str, st
     """The name that each study of B is listed under: that of A's study of the same kind and readout, which has the
     same name or else is the only one left on each side."""
     same = {name for name, kind in second.items() if first.get(name) == kind}
-    left = Counter(kind for side in (first, second) for name, kind in side.items() if name not in same)
-    lone = {kind: name for name, kind in first.items() if name not in same and left[kind] == 2}
+    a, b = (Counter(kind for name, kind in side.items() if name not in same) for side in (first, second))
+    lone = {kind: name for name, kind in first.items() if name not in same and a[kind] == b[kind] == 1}
     return {
         name: name if name in same else lone.get(kind, f"{name} (B)" if name in first else name)
         for name, kind in second.items()

@@ -37,7 +37,7 @@ class _Trace:
         self.finding = found[0]
         self.experiment = f"experiment = {literal(self.finding['experiment'])}"
         self.study = f"{self.experiment} and study = {literal(self.finding['study'])}"
-        connection.execute(f"create temp table evidence as {one_query(connection, self.finding['query'])}")
+        connection.execute(f"create or replace temp table evidence as {one_query(connection, self.finding['query'])}")
         self.columns = [name for name, *_ in connection.execute("describe evidence").fetchall()]
         self._gather()
 
@@ -67,10 +67,10 @@ class _Trace:
             if name in self.columns
         )
         self.connection.execute(f"""
-            create temp table cited as
+            create or replace temp table cited as
             select distinct trial_id from ({trials or "select null::varchar"}) t(trial_id) where trial_id is not null;
 
-            create temp table verdicts as
+            create or replace temp table verdicts as
             with judges as (
                 select judge, judge_id from study_judges
                 where {self.study} and judge = coalesce({literal(self.finding.get("judge"))}, judge)
@@ -87,7 +87,7 @@ class _Trace:
             join judgements j on j.exchange_id = outcome_exchange_id(request, o.text, o.withheld_sha256)
             join judges using (judge_id);
 
-            create temp table fitted as
+            create or replace temp table fitted as
             with recursive made as (
                 from artefacts where recipe_id in (select fact_id from experiment_facts where {self.experiment})
                     or recipe_id in (select recipe_id from experiment_artefacts where {self.experiment})
@@ -103,7 +103,7 @@ class _Trace:
             )
             from made semi join reached using (artefact_id);
 
-            create temp table sources as
+            create or replace temp table sources as
             from trials where trial_id in (
                 from cited union select parent_id from lineage semi join fitted using (recipe_id)
             )

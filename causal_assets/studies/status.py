@@ -50,7 +50,7 @@ def staleness(row: dict[str, Any]) -> str | None:
     changed = [
         Path(path).name
         for path, sha256 in files
-        if sha256 and Path(path).is_file() and file_sha256(Path(path)) != sha256
+        if path and sha256 and Path(path).is_file() and file_sha256(Path(path)) != sha256
     ]
     changed += row.get("reimported") or ()
     return f"{', '.join(changed)} changed" if changed else None

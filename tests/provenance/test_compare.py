@@ -1,0 +1,43 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+from tiny import save_model
+
+import causal_assets
+
+
+def test_a_lone_study_finds_its_partner_and_equal_trials_pair_to_zero(studied):
+    found = causal_assets.compare("colleague", "first", metrics=["layer_ace"], workspace=studied.workspace)
+    assert set(found.study) == {"blocks", "judged"}
+    paired = found[found.study == "blocks"]
+    assert list(paired.shared) == [5] * 4 and (paired.paired == 0).all() and (paired.difference != 0).all()
+    assert found[found.study == "judged"].a.isna().all()
+
+
+def test_paired_intervals_are_students_over_the_shared_prompts(copy, studied):
+    copy.model = save_model(copy.folder / "other", seed=1)
+    copy.write_rows(
+        [
+            (prompt, "renamed")
+            for (prompt,) in studied.rows(
+                "select prompt from examples where label = 'odd' and prompt like 'Zork%' group by all"
+            )
+        ]
+    )
+    copy.run('[studies.layers]\nkind = "layer"\ndataset = "rows"', name="other")
+    printed = copy.causal("compare", "first", "other", "--study", "layers", "--metric", "layer_ace", "-f", "json")
+    rows = json.loads(printed.out)
+    assert [row["layer"] for row in rows] == [0, 1, 2, 3]
+    for row in rows:
+        sql = f"select prompt, ace from effects where study = 'layers' and layer = {row['layer']}"
+        a, b = dict(copy.rows(sql, "first")), dict(copy.rows(sql, "other"))
+        test = stats.ttest_rel([b[prompt] for prompt in a], list(a.values()))
+        assert (row["shared"], len(b)) == (9, 12)
+        assert (row["low"], row["high"]) == pytest.approx(tuple(test.confidence_interval()), rel=1e-9)
+        assert row["paired"] == pytest.approx(np.mean([b[prompt] - a[prompt] for prompt in a]))
+        assert row["difference"] == pytest.approx(np.mean(list(b.values())) - np.mean(list(a.values())))
+    table = copy.causal("compare", "first", "other").out
+    assert "model.id" in table and "layers: layer_ace" in table
+    assert "Did you mean 'layer_ace'?" in copy.causal("compare", "first", "other", "--metric", "layer_aec").err
