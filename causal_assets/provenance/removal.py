@@ -14,8 +14,6 @@ from causal_assets.store.inbox import Change
 from causal_assets.store.store import Store
 from causal_assets.studies.run import is_running
 
-_TOKENS = "(case when json_valid(answer) then answer->'$.token_ids' end)"  # of a remembered tokenization
-
 
 @dataclass(frozen=True)
 class Removal:
@@ -81,8 +79,7 @@ def _still_cached(experiment: str) -> Iterator[str]:
 
 def _spare_tokens(kept: Usage) -> str:
     """A remembered tokenization spells out its prompt."""
-    prompts, inputs = (f"select token_ids from {table} where {kept.where(table)}" for table in ("prompts", "inputs"))
-    return f"{_TOKENS} is not null and {_TOKENS}::integer[] not in ({prompts} union {inputs})"
+    return f"""contains(answer, '"token_ids"') and memo_id not in {kept.ids("tokenization")}"""
 
 
 def _disowned_runs(store: Store, experiment: str, kept: Usage) -> Change:

@@ -91,7 +91,9 @@ class Subject:
         def encode(i: int) -> object:
             return vars(self.tokenizer.encode(asked[i][0], self.framing, *asked[i][1:]))
 
-        answers = self.store.remember([("encoding", setup, each) for each in asked], encode)
+        questions = [("encoding", setup, each) for each in asked]
+        self.run.note("tokenization", map(content_id, questions))
+        answers = self.store.remember(questions, encode)
         return [Encoding(**{k: tuple(v) if isinstance(v, list) else v for k, v in a.items()}) for a in answers]  # type: ignore[arg-type]
 
     def single_token(self, text: str) -> int:

@@ -7,8 +7,8 @@ table(
     "One row per fact that an experiment's runs asked for, apart from the trials in `observations`",
     "experiment",
     key=("experiment", "kind", "fact_id"),
-    kind=(TEXT, "trial, recipe or judgement"),
-    fact_id=(TEXT, "A trial_id, a recipe_id, or a judge_id followed by an exchange_id"),
+    kind=(TEXT, "trial, recipe, tokenization or judgement"),
+    fact_id=(TEXT, "A trial_id, a recipe_id, a memo_id, or a judge_id followed by an exchange_id"),
 )
 table(
     "bundled",
