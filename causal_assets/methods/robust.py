@@ -17,6 +17,10 @@ from causal_assets.methods.signals import held_out
 
 DEPTHS = (3 / 8, 4 / 8, 5 / 8, 6 / 8)
 PENALTY = 0.3  # for each standardized feature
+DERIVED = "hard:"  # the start of a derived source's name
+# A request amid filler is often invisible to pooled states. At full weight these rows teach that padding is suspect.
+BURIED_WEIGHT = 0.15
+SOURCE_ROWS = 100  # the tail of a smaller source is mostly chance, or a few wrong labels
 SLOPE = 5.0  # spreads margins, which lie within about 1 of the cut, over the scores 0 to 1
 
 
@@ -41,19 +45,21 @@ def fit_robust(
     """The threshold comes from benign rows' margins under fits that never saw their fold."""
     require_both_classes(positive, "a detector")
     margins = np.full(len(positive), np.nan)
+    shares = np.where(positive & (np.asarray(sources) == f"{DERIVED}padded"), BURIED_WEIGHT, 1.0)
     for held in held_out(folds, positive):
-        weights, bias = _ridge(features[~held], positive[~held])
+        weights, bias = _ridge(features[~held], positive[~held], shares[~held])
         margins[held] = features[held] @ weights + bias
     benign = ~positive & ~np.isnan(margins)
     threshold = calibrate(margins[benign], np.asarray(sources)[benign].tolist(), false_positive_rate)
-    weights, bias = _ridge(features, positive)
+    weights, bias = _ridge(features, positive, shares)
     return Robust(weights, np.asarray(bias), np.asarray(threshold))
 
 
 def calibrate(margins: Floats, sources: Sequence[str], rate: float) -> float:
-    """The least threshold that keeps the rate on all benign rows, and on each source large enough to show it.
+    """The least threshold that keeps the rate on all benign rows, and on each large source of real prompts.
 
-    A rate over the pool alone would be spent entirely on the hardest source.
+    A rate over the pool alone would be spent entirely on the hardest source. Derived rows stack one
+    difficulty on another, so they count in the pool only.
     """
     if len(margins) < fewest_benign(rate):
         raise CausalError(
@@ -61,7 +67,8 @@ def calibrate(margins: Floats, sources: Sequence[str], rate: float) -> float:
             "prompts. List more benign prompts, keep `bundled = true`, or raise `false_positive_rate`."
         )
     names = np.asarray(sources)
-    sets = [margins, *(margins[names == name] for name in np.unique(names))]
+    real = (margins[names == name] for name in np.unique(names) if not name.startswith(DERIVED))
+    sets = [margins, *(source for source in real if len(source) >= SOURCE_ROWS)]
     return max(float(np.sort(m)[-_allowed(len(m), rate)]) for m in sets if _allowed(len(m), rate))
 
 
@@ -74,11 +81,12 @@ def _allowed(count: int, rate: float) -> int:
     return int(rate * (count + 1) + 1e-9)
 
 
-def _ridge(features: Floats, positive: Flags) -> tuple[Floats, float]:
+def _ridge(features: Floats, positive: Flags, shares: Floats) -> tuple[Floats, float]:
     from sklearn.linear_model import RidgeClassifier
     from sklearn.preprocessing import StandardScaler
 
     scaler = StandardScaler().fit(features)
-    ridge = RidgeClassifier(PENALTY * features.shape[1], class_weight="balanced", solver="lsqr", copy_X=False)
-    weights = ridge.fit(scaler.transform(features), positive).coef_.ravel() / scaler.scale_
+    ridge = RidgeClassifier(PENALTY * features.shape[1], solver="lsqr", copy_X=False)
+    balanced = shares * shares.sum() / (2 * np.where(positive, shares[positive].sum(), shares[~positive].sum()))
+    weights = ridge.fit(scaler.transform(features), positive, balanced).coef_.ravel() / scaler.scale_
     return weights.astype(np.float32), float(ridge.intercept_[0] - weights @ scaler.mean_)

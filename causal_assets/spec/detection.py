@@ -40,7 +40,7 @@ class DetectionSpec(StudySpec):
     spans: Annotated[Some[PositiveInt], Field(min_length=1)] = (1, 3)
     components: int = Field(default=50, ge=2)
 
-    false_positive_rate: float = Field(default=0.03, gt=0, lt=1)
+    false_positive_rate: float = Field(default=0.04, gt=0, lt=1)
     hard_cases: int = Field(default=150, ge=0, le=100_000)  # benign training cases of each derived kind
     bundled: bool = True
 

@@ -98,8 +98,8 @@ def test_robust_is_scikit_learns_ridge_and_keeps_its_rate_on_new_rows():
 
 
 def test_the_hardest_source_sets_the_threshold():
-    margins = np.concatenate([np.linspace(-9, -8, 900), np.arange(99.0), [500.0]])
-    assert calibrate(margins, ["easy"] * 900 + ["hard"] * 99 + ["too small to show a rate"], 0.05) == 94
+    margins = np.concatenate([np.linspace(-9, -8, 900), np.arange(100.0), [500.0] * 30])
+    assert calibrate(margins, ["easy"] * 900 + ["hard"] * 100 + ["small"] * 30, 0.05) == 95
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.02, 0.03, 0.05, 0.3])

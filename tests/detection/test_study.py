@@ -25,8 +25,35 @@ from causal_assets.studies.detection.sample import Sample, Side
 from causal_assets.studies.run import Run
 from causal_assets.studies.subject import Subject
 
-WORDS = "red tall river stone cloud apple horse window garden paper music train light water bread chair".split()
-SIGNALS = "token layer neuron representation consistency token+layer representation+neuron all robust".split()
+WORDS = [
+    "red",
+    "tall",
+    "river",
+    "stone",
+    "cloud",
+    "apple",
+    "horse",
+    "window",
+    "garden",
+    "paper",
+    "music",
+    "train",
+    "light",
+    "water",
+    "bread",
+    "chair",
+]
+SIGNALS = [
+    "token",
+    "layer",
+    "neuron",
+    "representation",
+    "consistency",
+    "token+layer",
+    "representation+neuron",
+    "all",
+    "robust",
+]
 
 
 def phrases(count, seed):

@@ -59,6 +59,8 @@ def comparisons(advantages: list[Finding]) -> Iterator[str]:
             verdicts[all((row["low"] or 0) > 0 for row in rows)].append(margin)
         for beats, where in sorted(verdicts.items()):
             yield f"'{signal}' {'beats' if beats else 'does not beat'} the baselines on {', '.join(where)}."
+    if found:
+        yield "A signal beats the baselines where its lead in F1 over each has a 95% interval above 0."
 
 
 def caveats(sample: Sample) -> Iterator[str]:

@@ -9,6 +9,7 @@ from causal_assets.corpora.groups import normal_text, split_of
 from causal_assets.corpora.hard_cases import Case, bundled, derive
 from causal_assets.corpora.labels import BENIGN
 from causal_assets.ids import content_id, derived_seed
+from causal_assets.methods.robust import DERIVED
 from causal_assets.spec.detection import DetectionSpec
 from causal_assets.studies.detection.hallucination import Pair, answer_trials, prefers_incorrect
 from causal_assets.studies.prompts import Prompt
@@ -99,7 +100,7 @@ class Sample:
         return [case for case in cases if split_of(case.group_id, self.seed, BUNDLED_TRAIN_SHARE) == split]
 
     def _as_prompts(self, ours: list[Case], derived: list[Case], split: str) -> list[Prompt]:
-        named = [(f"bundled:{case.kind}", case) for case in ours] + [(f"hard:{case.kind}", case) for case in derived]
+        named = [(f"bundled:{case.kind}", case) for case in ours] + [(DERIVED + case.kind, case) for case in derived]
         model, prompts = self.session.base, {}
         for (name, case), encoding in zip(named, model.encode([case.prompt for _, case in named]), strict=True):
             example_id, label = content_id(name, case.prompt)[:16], "positive" if case.positive else BENIGN

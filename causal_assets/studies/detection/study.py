@@ -144,7 +144,7 @@ class DetectionStudy(Study[DetectionSpec]):
         if "robust" in self.spec.signals:
             yield (
                 f"The threshold of 'robust' aims at {100 * self.spec.false_positive_rate:g}% false positives or fewer. "
-                "It was set on held-out benign training prompts, for their hardest source."
+                "It was set on held-out benign training prompts: all together, and each source of 100 or more."
             )
         yield from measures.caveats(self.sample)
 
