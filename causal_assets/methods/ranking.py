@@ -4,9 +4,9 @@ A component is a span of layers or a token type. The rule reads measured effects
 
 1. A component is *specific* if its effect on the behaviour exceeds its damage on benign prompts by more than
    `MARGIN`, at 95% confidence over all the components together, and the damage is under `BROKEN`.
-2. A score is the effect times 1 - damage, the share of the benign prediction that survives.
-3. Specific components come first. Their effects saturate near 1, so their scores use depth: how far the behaviour
-   is gone.
+2. Specific components come first. Their effects saturate near 1, so they are ordered by depth, how far the behaviour
+   is gone, times 1 - damage, the share of the benign prediction that survives.
+3. The others have not shown that their effect is more than damage, so it is discounted by that share twice.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -62,7 +62,7 @@ def rank_components(effects: Sequence[Effect], damages: Sequence[Damage]) -> lis
     low = _lower_bound(effect, damage)
     cost = np.nan_to_num(damage.value)
     specific = (low > MARGIN) & (cost < BROKEN)
-    score = np.where(specific, depth, effect.value) * (1 - cost)
+    score = np.where(specific, depth, effect.value * (1 - cost)) * (1 - cost)
     facts = list(zip(*map(_listed, (effect.value, depth, damage.value, low)), specific.tolist(), strict=True))
     return [Standing(names[i], rank, *facts[i]) for rank, i in enumerate(np.lexsort((-depth, -score, ~specific)), 1)]
 

@@ -21,8 +21,13 @@ def sweep(components, prompts=16, seed=0, spread=0.03):
 def test_the_cause_ranks_above_its_feeder_and_above_what_breaks_the_model():
     layers = {"fragile": (1, 14, 0.97), "frail": (1, 9, 0.8), "feeder": (0.99, 5, 0.2), "cause": (0.98, 12, 0.3)}
     ranked = rank_components(*sweep(layers | {"idle": (0, 0, 0.01)}))
-    assert [each.component for each in ranked] == ["cause", "feeder", "frail", "fragile", "idle"]
+    assert [each.component for each in ranked] == ["cause", "feeder", "frail", "idle", "fragile"]
     assert [(each.rank, each.specific) for each in ranked] == [(1, True), (2, True), (3, False), (4, False), (5, False)]
+
+
+def test_a_partial_cause_ranks_above_what_breaks_the_model():
+    ranked = rank_components(*sweep({"frail": (1, 9, 0.8), "one of three": (0.25, 0.3, 0.35)}, spread=0))
+    assert [(each.component, each.specific) for each in ranked] == [("one of three", False), ("frail", False)]
 
 
 def test_the_bound_is_students_with_bonferronis_correction():
@@ -57,7 +62,7 @@ def test_the_views_agree_with_the_rows_and_say_when_nothing_stands_out(lab):
     plain = lab.rows(
         "select span, layer, e.ace, d.damage from (select span, layer, avg(ace) as ace from effects where study = "
         "'layers' group by all) e join (select span, layer, avg(total_variation) as damage from damage where study = "
-        "'layers' group by all) d using (span, layer) order by span, e.ace * (1 - d.damage) desc"
+        "'layers' group by all) d using (span, layer) order by span, e.ace * (1 - d.damage) ** 2 desc"
     )
     ranked = lab.rows("select span, layer, ace, damage from layer_ranking order by span, rank")
     np.testing.assert_allclose(ranked, plain, rtol=1e-5)
