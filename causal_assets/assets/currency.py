@@ -1,7 +1,6 @@
 """Keeping what Dagster shows true of the workspace, between runs."""
 
 import logging
-from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
@@ -14,37 +13,43 @@ from causal_assets.studies.status import status
 
 log = logging.getLogger(__name__)
 
-_FILES = "select path from experiments union select source from experiment_datasets"
+_WATCHED = """
+select experiment, path, file_sha256 as version from experiments
+union select experiment, source, dataset_id from experiment_datasets
+union select null, null, dataset_id from imports
+union select experiment, null, run_id from runs where status = 'running'
+order by all
+"""
 
 
 class Currency:
     def __init__(self, store: Store, instance: dg.DagsterInstance) -> None:
         self._store, self._instance = store, instance
-        self._files: list[Path] = []
-        self._running: list[str] = []
+        self._watched: list[dict[str, str]] = []
+        self._read_at: int | None = None
         self._seen: object = None
 
     def refresh(self) -> None:
-        """Cheap while nothing is touched: it then opens no file."""
-        if self._signs() == self._seen:
+        """Cheap while no file is touched and no run begins or ends."""
+        if (signs := self._signs()) == self._seen:
             return
-        paths = (Path(row["path"]) for row in self._store.rows(_FILES) if row["path"])
-        self._files = [self._store.workspace.database, *filter(Path.is_absolute, paths)]
-        self._running = [row["experiment"] for row in self._store.rows("from runs where status = 'running'")]
-        self._seen = self._signs()
         experiments = status(self._store).to_pylist()
         self._instance.add_dynamic_partitions(PARTITIONS, [row["experiment"] for row in experiments])
         for row in experiments:
             if row["stale"] and row["state"] != "running":
                 self._withdraw(row["experiment"], row["stale"])
         self._end_killed_runs()
+        self._seen = signs
 
     def _signs(self) -> object:
-        touched = []
-        for path in self._files:
-            with suppress(OSError):
-                touched.append(path.stat().st_ctime_ns)
-        return touched, [name and is_running(self._store.workspace, name) for name in self._running]
+        workspace = self._store.workspace
+        if (written := _touched(workspace.database)) != self._read_at:
+            self._watched, self._read_at = self._store.rows(_WATCHED), written
+        files = [_touched(Path(row["path"])) for row in self._watched if row["path"]]
+        alive = [
+            is_running(workspace, row["experiment"]) for row in self._watched if row["experiment"] and not row["path"]
+        ]
+        return self._watched, files, alive
 
     def _withdraw(self, experiment: str, change: str) -> None:
         instance, note = self._instance, f"{change}. Materialize the partition to bring it up to date."
@@ -63,3 +68,10 @@ class Currency:
                 dead = row["status"] == "running" and not is_running(self._store.workspace, row["experiment"])
                 if dead or (row["status"] == "interrupted" and not row["finished_at"]):
                     self._instance.report_run_failed(run, "The run was killed. The next one goes on from there.")
+
+
+def _touched(path: Path) -> int | None:
+    try:
+        return path.stat().st_ctime_ns
+    except OSError:
+        return None

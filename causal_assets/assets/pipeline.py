@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from causal_assets.errors import CausalError
-from causal_assets.provenance.usage import record_asked
+from causal_assets.provenance.recorder import Recorder
 from causal_assets.spec.experiment import Experiment, parse_experiment, read_experiment
 from causal_assets.store.store import Store
 from causal_assets.studies.run import Run
@@ -24,6 +24,7 @@ class Pipeline:
             )
         self.session = session
         self.error: BaseException | None = None
+        self._recorder = Recorder(session.run, session.spec.name)
         self._done: list[str] = []
 
     @cached_property
@@ -47,7 +48,7 @@ class Pipeline:
                 if self.error:
                     raise self.error
                 STAGES[name](self.session)
-                record_asked(self.session.run, self.session.spec.name)
+                self._recorder.record(complete=name == list(STAGES)[-1])
                 self._done.append(name)
         return names
 

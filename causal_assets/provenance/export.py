@@ -85,6 +85,12 @@ def _write_evidence(
     withheld = not generations or bool(connection.execute(f"from bundled where {usage.mine} and withheld").fetchall())
     for artefact_id, _ in connection.execute(artefacts_with_files(usage, withheld)).fetchall():
         shutil.copytree(workspace.artefacts / artefact_id, folder / "artefacts" / artefact_id, dirs_exist_ok=True)
+    for path in folder.glob("artefacts/**/*.json"):  # which cannot be edited, since their bytes are their ids
+        if redaction.reveals_a_path(path.read_text(encoding="utf-8")):
+            raise CausalError(
+                f"{path.relative_to(folder)} names a path of this machine, so nothing was exported. "
+                "Delete that artefact's folder in the workspace, and run the experiment again."
+            )
     return Manifest(experiments=names, withheld=withheld)
 
 

@@ -55,6 +55,9 @@ class Redaction:
         order = ", ".join(all_tables()[table].info["key"]) or "all"
         return f"select *{checksum} from (select {listed} from {table} where {self._where(table)}) order by {order}"
 
+    def reveals_a_path(self, text: str) -> bool:
+        return any(path in text for path in self._paths)
+
     def _where(self, table: str) -> str:
         if table == "dataset_rows":
             return f"(dataset_id, example_id) in (select dataset_id, example_id from prompts where {self._usage.mine})"

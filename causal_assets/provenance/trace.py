@@ -129,7 +129,7 @@ class _Trace:
         hidden = "" if self.generations else ", text, token_ids"
         outcomes = self.rows(f"select * exclude (checksum{hidden}) from intervention_outcomes where trial_id in {ids}")
         found = self.rows(f"select * exclude (checksum) from sources where trial_id in {ids}")
-        trials = {row["trial_id"]: row | {"judgements": []} for row in found}
+        trials: dict[str, Row] = {row["trial_id"]: row | {"judgements": []} for row in found}
         for row in outcomes:
             trials.get(row.pop("trial_id"), {})["outcome"] = row
         hidden = "" if self.generations else "exclude (reason)"

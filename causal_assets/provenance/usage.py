@@ -9,13 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-import pyarrow as pa
 import sqlalchemy as sa
 
 from causal_assets.store.catalog import all_tables, experiment_tables
 from causal_assets.store.connection import Connection, literal
-from causal_assets.store.inbox import Change
-from causal_assets.studies.run import Run
 
 
 @dataclass(frozen=True)
@@ -126,20 +123,3 @@ class Usage:
 def run_facts() -> dict[str, Kind]:
     """The tables of facts that say which run made them."""
     return {name: kind for name, kind in fact_tables().items() if "run_id" in all_tables()[name].c and name != "runs"}
-
-
-def record_asked(run: Run, experiment: str) -> None:
-    """Stores what the run has asked for since the last call, where no row of the experiment says so yet."""
-    parts = [pa.table({"kind": pa.repeat(kind, len(ids)), "fact_id": ids}) for kind, ids in run.asked if len(ids)]
-    run.asked.clear()
-    if not parts:
-        return
-    new = run.store.read(
-        "select $1 as experiment, * from (from asked "
-        "except select kind, fact_id from experiment_facts where experiment = $1 "
-        "except select 'trial', unnest([trial_id, baseline_id]) from observations where experiment = $1)",
-        [experiment],
-        asked=pa.concat_tables(parts),
-    )
-    if len(new):
-        run.store.deposit(Change("experiment_facts", new))

@@ -3,6 +3,7 @@
 import dagster as dg
 from fault_server import completion, serving
 
+import causal_assets
 from causal_assets.assets.currency import Currency
 from causal_assets.assets.instance import open_instance
 from causal_assets.definitions import JOB, defs
@@ -73,6 +74,13 @@ def test_after_an_edit_nothing_stale_stays_materialized(copy, monkeypatch):
         assert standing(instance, "edited") == [] and standing(instance, "first") == list(STAGES)
         (seen,) = instance.fetch_observations(dg.AssetKey("prompts"), limit=9).records
         assert seen.asset_observation.description.startswith("rows.csv changed")
+
+
+def test_a_complete_run_drops_what_only_earlier_runs_asked_for(copy, studied):
+    sql = "from experiment_facts where experiment = 'colleague' order by all"
+    copy.change("experiment_facts", "insert into experiment_facts values ('colleague', 'recipe', 'of an old release')")
+    causal_assets.run(studied.folder / "colleague.toml", workspace=copy.workspace)
+    assert copy.rows(sql) == studied.rows(sql) != []
 
 
 def test_a_killed_run_is_not_shown_as_going_on(copy):

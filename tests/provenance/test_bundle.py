@@ -14,6 +14,9 @@ import causal_assets
 from causal_assets.ids import file_sha256
 from causal_assets.provenance.places import PLACE_KEYS, shortened
 from causal_assets.spec.experiment import parse_experiment
+from causal_assets.store import artefacts
+from causal_assets.store.store import Store
+from causal_assets.store.workspace import Workspace
 
 
 @pytest.fixture(scope="module")
@@ -120,6 +123,16 @@ def test_nothing_in_it_may_lead_outside(bundle, lab):
     assert "the file is missing" in lab.causal("unpack", edited).err
     (edited / "link").symlink_to(lab.folder / "rows.csv")
     assert "is a link" in lab.causal("verify", edited).err
+
+
+def test_an_artefact_that_names_a_local_path_is_not_sent(copy):
+    def write(folder):
+        (folder / "config.json").write_text(json.dumps({"base": str(copy.model)}))
+
+    made = artefacts.make(Store(Workspace.at(copy.workspace)), artefacts.Recipe("adapter", {}), write, "run")
+    copy.change("experiment_facts", f"insert into experiment_facts values ('colleague', 'recipe', '{made.recipe_id}')")
+    assert "config.json names a path of this machine" in copy.causal("export", "colleague").err
+    assert not (copy.folder / "colleague-bundle").exists()
 
 
 def test_every_setting_that_takes_a_path_is_known_to_the_bundle():
