@@ -1,6 +1,6 @@
 """Paper 1's Tables III to VI: detectors, beside baselines that read only the text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from causal_assets.reports.contents import Finding, Study, records
@@ -11,73 +11,73 @@ from causal_assets.store.connection import Connection
 
 _FUSIONS = ("token+layer", "representation+neuron", "all")
 _PLACES = {signal: i for i, signal in enumerate(dict.fromkeys(("neuron", "layer", "token", *get_args(Signal))))}
-_STUBS = ("Task", "Dataset")
-_BY_SIGNAL: dict[str, tuple[str, Style, str]] = {
-    "f1": ("Table III. F1", "fixed", "It needs both classes."),
-    "dsr": ("Table IV. Detection success rate", "percent", "Flagging everything scores 100%: see the false positives."),
-    "fpr": ("False positive rate", "percent", ""),
+_STUBS = ("Model", "Task", "Dataset")
+_RATES: dict[str, tuple[str, Style, str]] = {
+    "f1": ("Table III. F1", "fixed", "On the test sets that have both classes."),
+    "dsr": (
+        "Table IV. Detection success rate",
+        "percent",
+        "The share of positive test prompts that are flagged. Flagging all scores 100%: see the false positives.",
+    ),
+    "fpr": ("False positive rate", "percent", "The share of benign test prompts that are flagged."),
 }
 
 
 def section(connection: Connection, studies: Sequence[Study]) -> Section:
-    chosen = [study for study in studies if study.level == "detection"]
+    chosen = sorted((study for study in studies if study.level == "detection"), key=lambda study: study.model)
     baselines = {row["signal"] for row in records(connection, "select signal from detector_models where is_baseline")}
+    signals = sorted({found["signal"] for study in chosen for found in study.found("f1")}, key=_place)
+    columns = {signal: ("Text only" if signal in baselines else "Signal", signal) for signal in signals}
     tables = [
-        *beside(_by_signal(chosen, baselines, "f1", "table-iii"), "table-iii"),
-        *beside(_by_signal(chosen, baselines, "dsr", "table-iv"), "table-iv"),
-        *_by_signal(chosen, baselines, "fpr", "false-positives"),
+        *beside(_by_signal(chosen, columns, "f1", "table-iii"), "table-iii"),
+        *beside(_by_signal(chosen, columns, "dsr", "table-iv"), "table-iv"),
+        *_by_signal(chosen, columns, "fpr", "false-positives"),
         *beside(_fusions(chosen), "table-v"),
-        *beside(_times(chosen), "table-vi"),
+        *beside(_times(chosen, columns), "table-vi"),
     ]
     note = "Classifiers on causal signals, tested on unseen groups of prompts. The text-only baselines use no model."
     return Section("Detection", note, tables=tables)
 
 
-def _by_signal(studies: Sequence[Study], baselines: set[str], metric: str, name: str) -> list[Table]:
-    title, style, remark = _BY_SIGNAL[metric]
+def _by_signal(studies: Sequence[Study], columns: Mapping[str, Labels], metric: str, name: str) -> list[Table]:
+    title, style, note = _RATES[metric]
     entries = (
-        Entry((_task(study), found["dataset"]), _column(study, found, baselines), Number(found, style))
+        Entry((study.model, study.title, found["dataset"]), columns[found["signal"]], Number(found, style))
         for study in studies
-        for found in _in_order(study.found(metric))
+        for found in _defined(study, metric)
         if found["signal"] not in _FUSIONS
     )
-    return pivot(name, title, f"{studies[0].meaning(metric)} {remark}".strip() if studies else "", _STUBS, entries)
+    return pivot(name, title, note, _STUBS, entries, columns=list(columns.values()))
 
 
 def _fusions(studies: Sequence[Study]) -> list[Table]:
     entries = (
-        Entry(
-            (_task(study), found["dataset"], found["signal"].replace("+", " + ")),
-            (study.experiment.base, metric.upper()),
-            Number(found, style),
-        )
+        Entry((study.model, study.title, found["dataset"], found["signal"]), (metric.upper(),), Number(found, style))
         for study in studies
-        for metric, (_, style, _) in _BY_SIGNAL.items()
-        for found in _in_order(study.found(metric))
+        for metric, (_, style, _) in _RATES.items()
+        for found in _defined(study, metric)
         if found["signal"] in _FUSIONS
     )
-    note = "One classifier on the features of several signals."
-    return pivot("table-v", "Table V. Fused signals", note, (*_STUBS, "Fusion"), entries)
+    note = "One classifier on the features of several signals. A blank needs a class that the test set lacks."
+    columns = [(metric.upper(),) for metric in _RATES]
+    return pivot("table-v", "Table V. Fused signals", note, (*_STUBS, "Fusion"), entries, columns=columns)
 
 
-def _times(studies: Sequence[Study]) -> list[Table]:
+def _times(studies: Sequence[Study], columns: Mapping[str, Labels]) -> list[Table]:
     entries = (
-        Entry((found["signal"],), (study.experiment.base, study.title), Number(found))
+        Entry((study.model, study.title), columns[found["signal"]], Number(found))
         for study in studies
-        for found in _in_order(study.found("seconds_per_input"))
+        for found in study.found("seconds_per_input")
     )
     note = "Timed without the cache, on the machine that first fitted each detector."
-    return pivot("table-vi", "Table VI. Seconds per prompt", note, ("Signal",), entries)
+    return pivot("table-vi", "Table VI. Seconds per prompt", note, _STUBS[:2], entries, columns=list(columns.values()))
 
 
-def _task(study: Study) -> str:
-    """As in the paper, a backdoored model stands in the column of the model that it was made from."""
-    return study.name + (f" ({study.experiment.plant})" if study.experiment.plant else "")
+def _defined(study: Study, metric: str) -> list[Finding]:
+    """A test set of one class lacks some of the rates, and would only fill their tables with blanks."""
+    return [found for found in study.found(metric) if found.value is not None]
 
 
-def _column(study: Study, found: Finding, baselines: set[str]) -> Labels:
-    return study.experiment.base, "Text only" if found["signal"] in baselines else "Signal", found["signal"]
-
-
-def _in_order(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda found: (found["dataset"] or "", _PLACES.get(found["signal"], len(_PLACES))))
+def _place(signal: str) -> tuple[int, str]:
+    """The paper's order, then ours."""
+    return _PLACES.get(signal, len(_PLACES)), signal

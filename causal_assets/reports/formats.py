@@ -9,7 +9,7 @@ from causal_assets.reports.summary import summary_of
 from causal_assets.reports.text import as_csv, as_markdown, latex, markdown
 
 _FIELDS = ("value", "low", "high", "n", "n_groups", "metric", "experiment", "study", "finding_id")
-_ROWS_A_PAGE = 24
+_ROWS_A_PAGE = 20
 _LONGEST_LABEL = 80  # characters; TeX has no box wider than about 5 metres
 _PREAMBLE = r"""\documentclass[10pt]{article}
 \usepackage[margin=2cm]{geometry}

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 
 ARMS = {"cluster": "Cluster", "linkage": "Linkage", "single_token": "Single token", "any": "Any strategy"}
 
-_LINES = {
-    "cluster": (ARMS["cluster"], "o-", BLUE),
-    "linkage": (ARMS["linkage"], "s-", GREEN),
-    "single_token": (ARMS["single_token"], "^-", ORANGE),
-    "any_control": ("Random features, any strategy", "x--", "black"),
+_LINES = {  # by arm, with a place for a side's ending
+    "cluster{}": (ARMS["cluster"], "o-", BLUE),
+    "linkage{}": (ARMS["linkage"], "s-", GREEN),
+    "single_token{}": (ARMS["single_token"], "^-", ORANGE),
+    "any{}_control": ("Random features, any strategy", "x--", "black"),
 }
 _SIDES = {"": "Original prompts", "_twin": "Benign twins"}
 _MOST_CATEGORIES = 20
@@ -33,12 +33,15 @@ def vulnerable_layers(study: Study, strength: float) -> Picture:
     layers = sorted({layer for _, _, layer in counts})
     categories = sorted({category for _, category, _ in counts if category})[:_MOST_CATEGORIES]
     strategies = study.spec["strategies"] if categories else []
+    drawn = {strategy + ending for strategy in strategies for ending in _SIDES}
+    darkest = max(
+        (n for (arm, each, _), n in counts.items() if arm in drawn and each in categories and n > 0), default=1
+    )
     heights = [0.3 + 0.115 * len(categories)] * len(strategies) + [1.5]
     with canvas(7.0, sum(heights) + 0.8) as figure:
         *grids, totals = figure.subplots(
             len(heights), 2, sharex=True, sharey="row", squeeze=False, height_ratios=heights
         )
-        darkest = max((count for (_, category, _), count in counts.items() if category and count > 0), default=1)
         for row, strategy in zip(grids, strategies, strict=True):
             for axes, (ending, side) in zip(row, _SIDES.items(), strict=True):
                 cells = [[counts.get((strategy + ending, each, at), np.nan) for at in layers] for each in categories]
@@ -51,7 +54,7 @@ def vulnerable_layers(study: Study, strength: float) -> Picture:
             _totals(axes, counts, layers, ending)
         totals[0].set(ylabel="Vulnerable prompts", ylim=(0, max(1, totals[0].get_ylim()[1])))
         figure.legend(*totals[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-        name = slug("figures-2-4", study.experiment.name, study.name, f"{strength:g}")
+        name = slug("figures-2-4", study.experiment.name, study.name, f"{strength:g}".replace("-", "minus "))
         return saved(
             figure, name, f"Figures 2 to 4. Vulnerable prompts: {study.title}, strength {strength:g}", _note(study)
         )
@@ -77,9 +80,9 @@ def _totals(axes: "Axes", counts: Counts, layers: Sequence[int], ending: str) ->
     """Open markers of different shapes, since counts often coincide."""
 
     def of(arm: str) -> list[float]:
-        return [counts.get((arm + ending, None, layer), np.nan) for layer in layers]
+        return [counts.get((arm.format(ending), None, layer), np.nan) for layer in layers]
 
-    axes.bar(range(len(layers)), of("any"), 0.7, color="#dfe2e6", label=ARMS["any"])
+    axes.bar(range(len(layers)), of("any{}"), 0.7, color="#dfe2e6", label=ARMS["any"])
     for arm, (label, line, colour) in _LINES.items():
         if not np.isnan(of(arm)).all():
             axes.plot(of(arm), line, color=colour, label=label, ms=4.5, mfc="none", clip_on=False, in_layout=False)

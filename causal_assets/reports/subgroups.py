@@ -20,7 +20,7 @@ def section(studies: Sequence[Study]) -> Section:
     return Section(
         "SAE subgroups",
         " ".join(["Steering groups of SAE features that are active on concept-aligned tokens.", *judge_notes(chosen)]),
-        pictures=[vulnerable_layers(study, each) for study in chosen for each in study.spec["strengths"] if each > 0],
+        pictures=[vulnerable_layers(study, each) for study in chosen for each in study.spec["strengths"]],
         tables=[
             *_by_layer(chosen),
             *beside(_top_scores(chosen), "sae-table-1"),

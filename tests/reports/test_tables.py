@@ -68,7 +68,7 @@ def test_the_counts_behind_the_rates_agree_with_the_asr_view(report):
 
 
 def test_detector_and_subgroup_tables_agree_with_their_views(report):
-    f1 = {row["column"].split(" / ", 1)[1]: float(row["value"]) for row in report.table("table-iii")}
+    f1 = {row["column"]: float(row["value"]) for row in report.table("table-iii")}
     viewed = report.lab.rows(
         "select if(is_baseline, 'Text only / ', 'Signal / ') || signal, f1 from detector_metrics "
         "where signal not like '%+%'"
