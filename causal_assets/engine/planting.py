@@ -1,7 +1,7 @@
 """Teaches chosen blocks a behaviour with LoRA, and holds the model to its own answers everywhere else."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +42,6 @@ def plant(
     folder: Path,
     steps: int,
     seed: int,
-    advance: Callable[[int], None] = lambda _: None,
 ) -> Progress:
     """Trains on one batch a step until `validation` is learned, or for `steps`, and saves a PEFT adapter.
 
@@ -52,18 +51,16 @@ def plant(
         torch.manual_seed(seed)
         student = Student(model, layers)
         checks = [student.prepare(lessons) for lessons in validation]
-        for step in _train(student, training, steps, advance):
+        for step in _train(student, training, steps):
             progress = _check(student, checks, step)
-            log.debug("%s", progress)
+            log.info("Planting: step %d of at most %d, %d slips on validation prompts", step, steps, progress.slips)
             if progress.learned:
                 break
     student.save(folder)
     return progress
 
 
-def _train(
-    student: Student, training: Sequence[Sequence[Lesson]], steps: int, advance: Callable[[int], None]
-) -> Iterator[int]:
+def _train(student: Student, training: Sequence[Sequence[Lesson]], steps: int) -> Iterator[int]:
     """Pauses every few steps with a running average of the weights in place, which small batches need."""
     exercises = student.calibrate(training)
     optimizer = torch.optim.AdamW(student.parameters, _LEARNING_RATE, betas=(0.8, 0.95), fused=True)
@@ -74,7 +71,6 @@ def _train(
             exercises.append(student.prepare(training[step - 1]))
         _learn(student, exercises[(step - 1) % len(training)], optimizer)
         schedule.step()
-        advance(1)
         for average, weight in zip(averages, student.parameters, strict=True):
             average.lerp_(weight.detach(), max(0.07, 5 / (step + 4)))
         if step % _CHECK_EVERY == 0 or step == steps:

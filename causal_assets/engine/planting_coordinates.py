@@ -62,7 +62,7 @@ class Coordinates(nn.Module):
 def _without_outliers(inputs: Tensor) -> Tensor:
     """The first token's states can be a thousand times the size of the others."""
     norms = inputs.norm(dim=1, keepdim=True)
-    return inputs * (norms.median() / norms).clamp(max=1)
+    return inputs * torch.clamp(norms.median() / norms, max=1)
 
 
 def _ridge(inputs: Tensor, wanted: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from causal_assets.engine.model import load_model
 from causal_assets.engine.planting import plant
 from causal_assets.engine.planting_batches import Lesson
 from causal_assets.errors import CausalError
-from causal_assets.progress import progress
 from causal_assets.readouts import Continuation, Generate
 from causal_assets.spec.plant import PlantSpec
 from causal_assets.store.artefacts import Details
@@ -36,8 +35,7 @@ def train(base: Subject, spec: PlantSpec, corpus: PlantCorpus, seed: int, folder
 
     training, validation = batches(corpus.training, _OWN_ANSWERS), batches(corpus.validation, 8)
     base.unload()
-    with progress("Planting (steps at most)", spec.steps) as advance:
-        ended = plant(load_model(base.source), spec.layers, training, validation, folder, spec.steps, seed, advance)
+    ended = plant(load_model(base.source), spec.layers, training, validation, folder, spec.steps, seed)
     return {"answer": answer, "steps": ended.steps}
 
 
