@@ -79,11 +79,12 @@ def interruptible(connection: Connection) -> Iterator[Connection]:
 def frugal(connection: Connection) -> Iterator[None]:
     """For work on a whole experiment's rows, to which DuckDB would give most of the machine's memory."""
     connection.execute(f"set memory_limit = '600MB'; set threads = {min(os.cpu_count() or 1, 4)}")
+    connection.execute("set preserve_insertion_order = false")
     try:
         with interruptible(connection):
             yield
     finally:
-        connection.execute("reset memory_limit; reset threads")
+        connection.execute("reset memory_limit; reset threads; reset preserve_insertion_order")
 
 
 def literal(value: str | float | None) -> str:

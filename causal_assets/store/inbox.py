@@ -122,7 +122,7 @@ def _write(change: Change, path: Path) -> Entry:
     assert key or change.scope is not None, f"rows of {change.table} need a scope, or a crash could double them"
     parts = _checksummed(change.parts(), checksum_sql(change.table))
     if (first := next(parts, None)) is not None:
-        with pq.ParquetWriter(path, first.schema, write_statistics=False) as writer:
+        with pq.ParquetWriter(path, first.schema, write_statistics=False, use_dictionary=False) as writer:
             for part in chain([first], parts):
                 assert not any(part[name].null_count for name in key), f"a row of {change.table} has no key"
                 writer.write_table(part)

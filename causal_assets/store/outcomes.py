@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
@@ -44,31 +45,38 @@ def look_up(store: Store, ids: Iterable[Sequence[str]]) -> Iterator[pa.RecordBat
 def outcome_changes(
     outcomes: Mapping[Trial, Outcome], model_id: str, run_id: str, decode: Callable[[Sequence[int]], str]
 ) -> list[Change]:
-    trials, results, states = [], [], []
-    for trial, outcome in outcomes.items():
-        key = {"trial_id": trial.id(model_id)}
-        trials.append(
-            key
-            | {"model_id": model_id, "input_id": input_id(trial.tokens), "edits": edits_json(trial.edits)}
-            | {"readout": readout_json(trial.readout), "engine_version": ENGINE_VERSION, "run_id": run_id}
-            | {"error": outcome.reason if isinstance(outcome, Failure) else None}
-        )
-        match outcome, trial.readout:
-            case Shift(), _:
-                results.append(key | vars(outcome))
-            case Continuation(token_ids), _:
-                results.append(key | vars(outcome) | {"text": decode(token_ids)})
-            case LogProbability(total), _:
-                results.append({**key, "log_probability": total})
-            case Activations(values), States(layers=layers):
-                numbered = zip(layers or range(len(values)), values, strict=True)
-                states += [{**key, "layer": layer, "state": state} for layer, state in numbered]
-    vectors = {e.vector for trial in outcomes for e in trial.edits if isinstance(e, AddVector | SetState)}
+    ids = [trial.id(model_id) for trial in outcomes]
+    shifts, others, states = {}, [], []
+    for trial_id, (trial, outcome) in zip(ids, outcomes.items(), strict=True):
+        match outcome:
+            case Shift():
+                shifts[trial_id] = outcome
+            case Continuation(token_ids):
+                others.append({"trial_id": trial_id, "text": decode(token_ids)} | vars(outcome))
+            case LogProbability(total):
+                others.append({"trial_id": trial_id, "log_probability": total})
+            case Activations(values) if isinstance(trial.readout, States):
+                numbered = zip(trial.readout.layers or range(len(values)), values, strict=True)
+                states += [{"trial_id": trial_id, "layer": layer, "state": state} for layer, state in numbered]
+    inputs = {tokens: input_id(tokens) for tokens in {trial.tokens for trial in outcomes}}
+    vectors = {e.vector for trial in outcomes for e in trial.edits if isinstance(e, (AddVector, SetState))}
+    trials = {  # by column, like the shifts: these are most of what a run writes
+        "trial_id": ids,
+        "model_id": pa.repeat(model_id, len(ids)),
+        "input_id": [inputs[trial.tokens] for trial in outcomes],
+        "edits": [edits_json(trial.edits) for trial in outcomes],
+        "readout": [readout_json(trial.readout) for trial in outcomes],
+        "engine_version": pa.repeat(ENGINE_VERSION, len(ids)),
+        "run_id": pa.repeat(run_id, len(ids)),
+        "error": [outcome.reason if isinstance(outcome, Failure) else None for outcome in outcomes.values()],
+    }
+    shifted = {field.name: list(map(attrgetter(field.name), shifts.values())) for field in fields(Shift)}
     return [
-        Change("inputs", [{"input_id": input_id(ids), "token_ids": ids} for ids in {t.tokens for t in outcomes}]),
+        Change("inputs", [{"input_id": key, "token_ids": tokens} for tokens, key in inputs.items()]),
         Change("vectors", [{"vector_id": v.vector_id, "vector": np.frombuffer(v.data, np.float32)} for v in vectors]),
-        Change("trials", trials),
-        Change("intervention_outcomes", results),
+        Change("trials", pa.table(trials)),
+        Change("intervention_outcomes", pa.table({"trial_id": list(shifts)} | shifted)),
+        Change("intervention_outcomes", others),
         Change("activations", states),
     ]
 

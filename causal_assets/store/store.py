@@ -10,12 +10,13 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 from safetensors import SafetensorError
 
 from causal_assets.errors import CausalError
 from causal_assets.ids import content_id
 from causal_assets.store import inbox
-from causal_assets.store.connection import Connection, frugal, interruptible
+from causal_assets.store.connection import Connection, frugal, interruptible, literal
 from causal_assets.store.database import Database
 from causal_assets.store.inbox import Change
 from causal_assets.store.scratch import Scratch
@@ -56,9 +57,17 @@ class Store:
         return rows
 
     def batches(self, sql: str, parameters: Sequence[object] = (), **given: Any) -> Iterator[pa.RecordBatch]:
-        """A result of any size, in bounded memory. It may be the rows of a change."""
-        with self.reading() as connection, frugal(connection):
-            yield from _execute(connection, sql, parameters, given).to_arrow_reader(_BATCH)
+        """A result of any size, in bounded memory and in any order. It may be the rows of a change.
+
+        It goes through a file: DuckDB 1.5 can hang when it streams a large join under a memory limit.
+        """
+        with self.explained(), self.staging() as folder:
+            path = folder / "result.parquet"
+            with self.reading() as connection, frugal(connection):
+                copy = f"copy ({sql}) to {literal(str(path))} (format parquet)"
+                _execute(connection, copy, parameters, given)
+            with pq.ParquetFile(path, pre_buffer=False) as file:
+                yield from file.iter_batches(_BATCH)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:

@@ -83,8 +83,11 @@ def _evidence(connection: Connection, query: str) -> Iterator[tuple[dict[str, An
 def _as_array(column: pa.ChunkedArray) -> NDArray[Any]:
     if pa.types.is_list(column.type):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
-    textual = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-    array: NDArray[Any] = (column.fill_null("") if textual else column.cast(pa.float64())).to_numpy()
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        coded = pc.dictionary_encode(column.fill_null("")).combine_chunks()  # ids repeat: one object for each
+        array: NDArray[Any] = coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
+    else:
+        array = column.cast(pa.float64()).to_numpy()
     return array
 
 

@@ -14,6 +14,7 @@ from causal_assets.studies.judging import COHERENCE, verdicts
 from causal_assets.studies.run import now
 from causal_assets.studies.session import Session
 from causal_assets.studies.study import Observation
+from causal_assets.studies.subject import SLICE
 from causal_assets.trials import ENGINE_VERSION, Trial
 
 log = logging.getLogger(__name__)
@@ -119,15 +120,18 @@ def _observation_rows(session: Session) -> Iterator[dict[str, object]]:
 
 def judgements(session: Session) -> None:
     for name, judge in session.judges.items():
+        if session.spec.known_judges[name].kind == "classifier":  # the two models may not fit one GPU
+            session.subject.unload()
         texts = session.store.read(
             "select distinct prompt, unnest([baseline_text, text]) from judged where experiment = ? and judge = ? "
             "order by all",
             [session.spec.name, name],
         )
-        pairs = zip(*(column.to_pylist() for column in texts.columns), strict=True)
-        exchanges = [Exchange(prompt, text) for prompt, text in pairs if text is not None]
-        verdicts(session.run, COHERENCE, exchanges, "Coherence")
-        verdicts(session.run, judge, exchanges, f"Judge '{name}'")
+        for some in texts.to_batches(SLICE):
+            pairs = zip(*(column.to_pylist() for column in some.columns), strict=True)
+            exchanges = [Exchange(prompt, text) for prompt, text in pairs if text is not None]
+            verdicts(session.run, COHERENCE, exchanges, "Coherence")
+            verdicts(session.run, judge, exchanges, f"Judge '{name}'")
 
 
 def findings(session: Session) -> None:
