@@ -135,5 +135,5 @@ def little_memory():
             torch.empty(1 << 60, dtype=torch.uint8)
         return original(network, batch)
 
-    executor.run_packed = run_packed
+    executor.run_packed, executor._LEAST_MEMORY = run_packed, 1 << 12  # the floor is for models of real size
     yield

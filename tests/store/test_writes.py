@@ -86,6 +86,15 @@ def test_a_write_whose_rows_fail_midway_leaves_nothing(store):
     assert store.rows("from statements") == store.workspace.shards() == []
 
 
+def test_a_streamed_write_that_fails_lets_go_of_the_database(store):
+    change = Change("memos", store.batches("select 'a' as memo_id"))
+    full = OSError(28, "No space left on device")
+    with patch("pyarrow.parquet.ParquetWriter", side_effect=full), pytest.raises(CausalError, match="No space left"):
+        store.write(change)
+    store.write(memo("b"))
+    assert pairs(store, "select memo_id from memos") == [("b",)]
+
+
 def test_a_result_streams_into_a_table_with_its_checksums(store):
     query = "select i::int as ordinal, 'é' || i as statement from range(130000) r(i)"
     store.write(Change("statements", store.batches(query), {"experiment": "a"}))
