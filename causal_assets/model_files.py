@@ -1,5 +1,6 @@
 """Where a model's files are. No heavy imports: a cached run stops here."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from causal_assets.errors import CausalError
@@ -27,6 +28,11 @@ def identifying_files(folder: Path) -> list[Path]:
     """The files whose contents decide what a model or adapter computes."""
     found = {path for pattern in _FILES for path in folder.glob(pattern)}
     return sorted(path for path in found if not path.name.startswith("consolidated"))
+
+
+def tokenizer_folder(model: Path, adapters: Sequence[Path]) -> Path:
+    """An adapter that was saved with a tokenizer was trained with it, and with its chat template."""
+    return next((each for each in reversed(adapters) if (each / "tokenizer.json").exists()), model)
 
 
 def _snapshot(name: str, revision: str | None) -> Path:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from causal_assets.engine.source import Source
 from causal_assets.errors import CausalError
 from causal_assets.ids import file_sha256
-from causal_assets.model_files import identifying_files, locate
+from causal_assets.model_files import identifying_files, locate, tokenizer_folder
 from causal_assets.readouts import Outcome
 from causal_assets.trials import ENGINE_VERSION, Trial
 
@@ -76,7 +76,7 @@ def _load(order: Order) -> "Executor":
         for each, wanted in zip((folder, *adapters), order.files, strict=True):
             _check(each, wanted)
         source = replace(order.source, name=str(folder), adapters=tuple(map(str, adapters)))
-        executor = Executor(load_model(source, Tokenizer(folder).stop_tokens))
+        executor = Executor(load_model(source, Tokenizer(tokenizer_folder(folder, adapters)).stop_tokens))
     log.info("Loaded the model %s", order.model_id)
     return executor
 

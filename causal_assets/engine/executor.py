@@ -25,6 +25,7 @@ _LEAST_MEMORY = 1 << 16
 _CPU_BATCH_FLOPS = 1.5e12  # for each thread: 5 to 20 seconds
 _GPU_BATCH_FLOPS = 1e15
 _CPU_SLOTS, _GPU_SLOTS = 256, 1024
+_FEWEST_SLOTS = 16  # with fewer, a step takes as long, since it waits for the weights
 
 
 class Executor:
@@ -70,6 +71,8 @@ class Executor:
         for batch in generation_batches(trial for trial in trials if isinstance(trial.readout, Generate)):
             slot = full_length(batch[-1]) * (len(network.blocks) * _kv_bytes(network) + _row_bytes(network))
             most = _CPU_SLOTS if self.model.device.type == "cpu" else _GPU_SLOTS
+            # Nothing is stored until a row finishes, so long continuations go in smaller waves.
+            most = min(most, max(_FEWEST_SLOTS, self._budget(network).work // _new_tokens(batch[-1])))
             yield from generate(network, batch, max(1, min(most, self.memory // slot)))
 
     def _budget(self, network: Network) -> Budget:
@@ -95,9 +98,7 @@ class Executor:
         if network is None:
             return None
         shape = self.model.shape
-        probe = Trial(
-            tuple(i * 37 % shape.vocabulary for i in range(1, min(9, shape.context or 9))), (), FirstToken()
-        )
+        probe = Trial(tuple(i * 37 % shape.vocabulary for i in range(1, min(9, shape.context or 9))), (), FirstToken())
         current, wanted = Pass(network, [probe]), self.plain.logits(probe)
         for layer in range(shape.layers):
             current.step(layer)
@@ -106,6 +107,10 @@ class Executor:
             return network
         log.warning("The planner does not reproduce this model; running one forward pass per trial.")
         return None
+
+
+def _new_tokens(trial: Trial) -> int:
+    return full_length(trial) - len(trial.tokens)
 
 
 def _kv_bytes(network: Network) -> int:

@@ -12,12 +12,13 @@ from torch import Tensor
 from causal_assets.engine.attention import attend, causal_mask
 from causal_assets.engine.block import Block
 from causal_assets.engine.edits import BatchEdits
-from causal_assets.engine.layout import Chunk, Ints, Layout, Sequences, Tiles
+from causal_assets.engine.layout import Chunk, Ints, Layout, Sequences
 from causal_assets.engine.network import Network
 from causal_assets.trials import Trial
 
 _CPU_CHUNK_ROWS = 768  # a chunk's intermediate results stay in the processor's cache
 _GPU_CHUNK_ROWS = 4096
+_LONGEST_KEPT_MASK = 1536  # keys; keeping all masks would take memory as the square of a prompt's length
 # Positions in a tile, and the longest prompt that it serves. Taller tiles gather each key less often, and waste
 # more queries at their ends.
 _TILES = ((8, 96), (16, 384), (64, 1536), (256, math.inf))
@@ -27,12 +28,12 @@ _TILES = ((8, 96), (16, 384), (64, 1536), (256, math.inf))
 class _PlacedTiles:
     queries: Tensor
     keys: Tensor
-    mask: Tensor
+    positions: Ints
 
 
 @dataclass(frozen=True)
 class _PlacedChunk:
-    """A chunk's indices and masks on a block's device. Blocks reuse them until the layout changes."""
+    """A chunk's indices on a block's device. Blocks reuse them until the layout changes."""
 
     rows: slice | Ints
     tiles: list[_PlacedTiles]
@@ -100,8 +101,8 @@ class Pass:
     def _finish(self, layer: int, chunk: _PlacedChunk, x: Tensor, q: Tensor, keep_units: bool) -> None:
         block, mixed = self.network.blocks[layer], []
         for tiles in chunk.tiles:
-            k, v = gather(self.kv, tiles.keys).transpose(1, 2).chunk(2, dim=1)
-            mixed.append(attend(gather(q, tiles.queries), k, v, tiles.mask, block.heads))
+            k, v = _gather(self.kv, tiles.keys).transpose(1, 2).chunk(2, dim=1)
+            mixed.append(attend(_gather(q, tiles.queries), k, v, self._mask(tiles, block), block.heads))
         attended = torch.cat(mixed).index_select(0, chunk.order)
         block.finish(x, attended, partial(self._on_units, layer, chunk.rows, keep_units))
 
@@ -122,19 +123,21 @@ class Pass:
 
     def _place(self, chunk: Chunk, block: Block) -> _PlacedChunk:
         on_device = partial(torch.as_tensor, device=block.device)
-        tiles = [_PlacedTiles(on_device(t.queries), on_device(t.keys), self._mask(t, block)) for t in chunk.tiles]
+        tiles = [_PlacedTiles(on_device(t.queries), on_device(t.keys), t.positions) for t in chunk.tiles]
         angles = None if self._angles is None else self._angles[self.layout.position[chunk.rows]]
         return _PlacedChunk(chunk.rows, tiles, on_device(chunk.order), angles)
 
-    def _mask(self, tiles: Tiles, block: Block) -> Tensor:
+    def _mask(self, tiles: _PlacedTiles, block: Block) -> Tensor:
         key = (tiles.positions.shape, tiles.positions.tobytes(), block.device, block.heads.window)
-        if key not in self._masks:
+        if (mask := self._masks.get(key)) is None:
             positions = torch.as_tensor(tiles.positions, device=block.device)
-            self._masks[key] = causal_mask(positions, tiles.keys.shape[1], block.heads, self.h.dtype)
-        return self._masks[key]
+            mask = causal_mask(positions, tiles.keys.shape[1], block.heads, self.h.dtype)
+            if tiles.keys.shape[1] <= _LONGEST_KEPT_MASK:
+                self._masks[key] = mask
+        return mask
 
 
-def gather(rows: Tensor, index: Tensor) -> Tensor:
+def _gather(rows: Tensor, index: Tensor) -> Tensor:
     return rows.index_select(0, index.flatten()).unflatten(0, index.shape)
 
 

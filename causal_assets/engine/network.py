@@ -36,9 +36,9 @@ class Network:
         """[length, 2, 1, rotated]: the cosines and sines of each position."""
         if self.rotary is None:
             return None
-        like = self.model.hf.get_input_embeddings().weight
+        like = self.model.hf.get_input_embeddings().weight[:1]
         cos, sin = self.rotary(like, torch.arange(length, device=like.device)[None])
-        return torch.stack([cos[0], sin[0]], dim=1)[:, :, None]
+        return torch.stack([cos[0], sin[0]], dim=1)[:, :, None].to(like.device)  # the table may be on another GPU
 
     def logits(self, h: Tensor) -> Tensor:
         logits = self.head(self.final_norm(h.to(self.blocks[-1].device)).to(self.head.weight.device))

@@ -1,5 +1,6 @@
 """One hooked forward pass per trial: the reference for the planner, and the path for other architectures."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -41,13 +42,13 @@ class PlainExecutor:
 
     def logits(self, trial: Trial, last: int = 1) -> Tensor:
         with _Hooks(self.model, trial).attached() as forward:
-            logits: Tensor = forward(trial.edited_tokens, 0, use_cache=False).logits[0, -last:]
+            logits: Tensor = forward(trial.edited_tokens, 0, last, use_cache=False).logits[0, -last:]
         return logits.to(torch.float32, copy=True)
 
     def _states(self, trial: Trial, readout: States) -> Outcome:
         hooks = _Hooks(self.model, trial)
         with hooks.attached() as forward:
-            forward(trial.edited_tokens, 0, use_cache=False)
+            forward(trial.edited_tokens, 0, 1, use_cache=False)
         layers, positions = (
             readout.layers or range(self.model.shape.layers),
             read_positions(readout, len(trial.tokens)),
@@ -63,7 +64,7 @@ class PlainExecutor:
             while not writer.outcome:
                 tokens = trial.edited_tokens + writer.tokens
                 offset = 0 if past is None else len(tokens) - 1
-                output = forward(tokens[offset:], offset, use_cache=True, past_key_values=past)
+                output = forward(tokens[offset:], offset, 1, use_cache=True, past_key_values=past)
                 past = getattr(output, "past_key_values", None)
                 advance([writer], output.logits[:, -1].float())
         return writer.outcome
@@ -86,9 +87,7 @@ class _Hooks:
         with ExitStack() as handles:
             for layer, site in self._places:
                 if site == "mlp":
-                    handle = self.model.mlp_output(layer).register_forward_pre_hook(
-                        partial(self._units, layer)
-                    )
+                    handle = self.model.mlp_output(layer).register_forward_pre_hook(partial(self._units, layer))
                 else:
                     handle = self.model.blocks[layer].register_forward_hook(
                         partial(self._block, layer), with_kwargs=True
@@ -96,8 +95,10 @@ class _Hooks:
                 handles.callback(handle.remove)
             yield self._forward
 
-    def _forward(self, tokens: list[int], offset: int, **options: Any) -> Any:
+    def _forward(self, tokens: list[int], offset: int, last: int, **options: Any) -> Any:
         self.offset = offset
+        if "logits_to_keep" in inspect.signature(self.model.hf.forward).parameters:
+            options["logits_to_keep"] = last
         self._calls.clear()
         output = self.model.hf(torch.tensor([tokens], device=self.model.device), **options)
         if any(self._calls[place] != 1 for place in self._places):
@@ -106,9 +107,7 @@ class _Hooks:
             )
         return output
 
-    def _block(
-        self, layer: int, _: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Any], output: Any
-    ) -> Any:
+    def _block(self, layer: int, _: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Any], output: Any) -> Any:
         h = output if isinstance(output, Tensor) else output[0]
         if any(isinstance(e, RemoveLayers) and 0 <= layer - e.layer < e.span for e in self.edits):
             h = (args[0] if args else kwargs["hidden_states"]).to(h.device)
@@ -127,9 +126,7 @@ class _Hooks:
                     h[:, list(edit.units)] = 0
                 case AddVector():
                     scale = h.float().norm(dim=-1, keepdim=True) if edit.relative else 1.0
-                    h = (h + scale * edit.strength * torch.tensor(edit.vector.values, device=h.device)).to(
-                        h.dtype
-                    )
+                    h = (h + scale * edit.strength * torch.tensor(edit.vector.values, device=h.device)).to(h.dtype)
                 case SetState() if edit.position >= self.offset:
                     h[edit.position - self.offset] = h.new_tensor(edit.vector.values)
         self.seen[layer, site] = h

@@ -31,7 +31,7 @@ class Writer:
         if not settings.temperature:
             return int(logits.argmax())
         weights = _nucleus((logits / settings.temperature).softmax(-1), settings.top_p)
-        totals = weights.cumsum(-1, dtype=torch.float64)
+        totals = (weights.cpu() if weights.is_mps else weights).cumsum(-1, dtype=torch.float64)
         return int(torch.searchsorted(totals, totals[-1] * self._stream.random(), right=True))
 
     def write(self, token: int) -> None:
@@ -46,9 +46,7 @@ class Writer:
 def advance(writers: Sequence[Writer], logits: Tensor) -> None:
     """Gives each writer its next token from logits [writers, vocabulary]."""
     best, greedy = logits.max(-1)  # NaN counts as the largest
-    for i, (writer, finite, top) in enumerate(
-        zip(writers, best.isfinite().tolist(), greedy.tolist(), strict=True)
-    ):
+    for i, (writer, finite, top) in enumerate(zip(writers, best.isfinite().tolist(), greedy.tolist(), strict=True)):
         if not finite:
             writer.outcome = NOT_FINITE
         elif writer.settings.temperature or writer.settings.frequency_penalty:

@@ -1,6 +1,8 @@
 """Prompts as the token ids that a model sees."""
 
+import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from functools import cache
 from os.path import commonprefix
 from pathlib import Path
@@ -15,6 +17,8 @@ from causal_assets.errors import CausalError
 
 PAD = "[PAD]"
 _PLACEHOLDER = "\ue000"
+# A template that prints today's date would make each day's prompts different.
+_TODAY, _FIXED_DAY = re.compile(r"""strftime_now\((['"])(.*?)\1\)"""), datetime(2024, 7, 26)
 
 
 class Tokenizer:
@@ -32,22 +36,19 @@ class Tokenizer:
     def stop_tokens(self) -> frozenset[int]:
         return frozenset({self.hf.eos_token_id} - {None})
 
-    def encode(
-        self, prompt: str, framing: Framing, history: Sequence[Turn] = (), reply: str = ""
-    ) -> Encoding:
+    def encode(self, prompt: str, framing: Framing, history: Sequence[Turn] = (), reply: str = "") -> Encoding:
         """`prompt` as the last user message after `history`, then `reply` as the start of the answer."""
         chat = bool(self.hf.chat_template) if framing.chat is None else framing.chat
-        before, body, after = (
-            self._render(prompt, framing, history) if chat else _plain(prompt, framing, history)
-        )
+        before, body, after = self._render(prompt, framing, history) if chat else _plain(prompt, framing, history)
         if not chat:
             ids, spans = self._ids(before + body, 0, literal=not framing.control_tokens, framed=True)
         elif framing.control_tokens or not any(text in body for text in self._special_texts):
             ids, spans = self._ids(before + body + after, 0)
         else:  # the prompt spells a control token, which must stay text
+            head = before.removesuffix(" ")  # a space belongs to the word after it
             parts = (
-                self._ids(before, 0),
-                self._ids(body, len(before), literal=True),
+                self._ids(head, 0),
+                self._ids(before[len(head) :] + body, len(head), literal=True),
                 self._ids(after, len(before + body)),
             )
             ids, spans = [i for part in parts for i in part[0]], [s for part in parts for s in part[1]]
@@ -108,12 +109,16 @@ class Tokenizer:
 
     def _template(self, turns: list[dict[str, str]], prompt: str, options: Mapping[str, object]) -> str:
         messages = [*turns, {"role": "user", "content": prompt}]
+        settings = {"enable_thinking": False, **options}  # or a reasoning model's every first token is <think>
         try:
+            template = _TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), self.hf.get_chat_template())
             return str(
-                self.hf.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)
+                self.hf.apply_chat_template(
+                    messages, chat_template=template, tokenize=False, add_generation_prompt=True, **settings
+                )
             )
-        except TemplateError as error:
-            raise CausalError(f"The model's chat template refuses these messages: {error}") from None
+        except (TemplateError, TypeError) as error:
+            raise CausalError(f"The model's chat template refuses these messages or `chat_options`: {error}") from None
 
 
 def _plain(prompt: str, framing: Framing, history: Sequence[Turn]) -> tuple[str, str, str]:

@@ -13,7 +13,7 @@ from causal_assets.engine.source import Source
 from causal_assets.engine.tokens import Tokenizer
 from causal_assets.errors import CausalError
 from causal_assets.ids import file_sha256
-from causal_assets.model_files import identifying_files, locate
+from causal_assets.model_files import identifying_files, locate, tokenizer_folder
 from causal_assets.progress import progress
 from causal_assets.provenance.agreement import Replay, Undecided
 from causal_assets.provenance.places import SHORTENED
@@ -48,7 +48,7 @@ def check_trials(store: Store, ids: Sequence[str], given: Sequence[str], found: 
 
 
 def _differences(store: Store, source: Source, rows: list[Row], found: Verification) -> Iterator[tuple[str, str]]:
-    tokenizer = Tokenizer(Path(source.name))
+    tokenizer = Tokenizer(tokenizer_folder(Path(source.name), [Path(each) for each in source.adapters]))
     replay, undecided = Replay(load_model(source, tokenizer.stop_tokens), source.dtype, tokenizer.decode), 0
     with progress("Recomputing", len(rows)) as advance:
         for row, trial in zip(rows, load_trials(store, [row["trial_id"] for row in rows]), strict=True):

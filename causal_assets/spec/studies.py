@@ -13,6 +13,11 @@ def _as_list(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
+def _as_groups(given: Any) -> Any:
+    """[2, 8] is one group."""
+    return [given] if isinstance(given, list | tuple) and given and all(type(end) is int for end in given) else given
+
+
 def _distinct(given: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(given))
 
@@ -97,7 +102,7 @@ class LayerSpec(SweepSpec):
 class FittedSpec(InterventionSpec):
     """A study whose component is fitted on the training groups and tried on the test groups."""
 
-    layer_groups: Annotated[Some[LayerGroup], Field(min_length=1)] = ("all",)
+    layer_groups: Annotated[Some[LayerGroup], BeforeValidator(_as_groups), Field(min_length=1)] = ("all",)
     controls: int = Field(default=5, ge=1, le=1000)  # random draws, dealt out among the prompts
 
 

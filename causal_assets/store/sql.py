@@ -1,6 +1,7 @@
 """Users' SQL. It can read the database and nothing else, and change no file."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -13,6 +14,7 @@ from causal_assets.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
+_SEPARATED = re.compile(r"\bexperiment\s*(=|in\b|,|from\b)|\bby\s+experiment\b|from experiments\b", re.IGNORECASE)
 _PATIENCE = 0.5  # seconds, which is longer than most writes take
 
 
@@ -32,9 +34,11 @@ def execute(connection: Connection, sql: str, narrowed: bool) -> Connection:
     """Runs a user's query, and says so if its numbers may mix experiments."""
     if not (statements := connection.extract_statements(sql)):
         raise CausalError("The query is empty.")
-    if any(s.type not in (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN) for s in statements):
+    # PIVOT parses as further statements with no text of their own, which make a temporary type.
+    typed = [statement for statement in statements[:-1] if statement.query] + statements[-1:]
+    if any(s.type not in (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN) for s in typed):
         raise CausalError("Only queries are run: the workspace is read-only here. To write a file, use --out.")
-    if not narrowed and "experiment" not in sql.lower() and len(names := _pooled(connection, sql)) > 1:
+    if not narrowed and not _SEPARATED.search(sql) and len(names := _pooled(connection, sql)) > 1:
         log.warning("This query may pool %d experiments (%s). Choose with --experiment.", len(names), ", ".join(names))
     return connection.execute(sql)
 

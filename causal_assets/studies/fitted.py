@@ -130,7 +130,7 @@ class FittedStudy(InterventionStudy[Spec]):
         yield from super().measures()
         setting, tried = "arm, component, layer, unit, strength", "role in ('treatment', 'control')"
         effect = self.evidence(f"judge, {setting}, ace as value", tried)
-        yield Measure("ace", "The mean ace on test prompts", effect, MEAN)
+        yield Measure("ace", "The mean ace on test prompts", effect, self.mean)
         damage = self.evidence(f"{setting}, kl as value", "role = 'damage'")
         yield Measure("damage", "The mean KL divergence that the edit causes on benign test prompts", damage, MEAN)
         if self.spec.judge:
@@ -196,6 +196,6 @@ class FittedStudy(InterventionStudy[Spec]):
         first = f"(judge is null or judge in (select judge from study_judges where {self.mine} and is_first))"
         yield Summary(
             "Against the random control",
-            f"select component as layers, strength, {columns} from findings where {self.mine} and component is not null "
-            f"and {first} group by component, strength order by component, strength",
+            f"select component as layers, strength, {columns} from findings where {self.mine} "
+            f"and component is not null and {first} group by component, strength order by component, strength",
         )

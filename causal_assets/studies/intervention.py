@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeVar
 
-from causal_assets.interventions import Edit
-from causal_assets.methods.estimators import MAXIMUM, RATE, SUM
+from causal_assets.interventions import AddVector, Edit, Vector
+from causal_assets.methods.estimators import MAXIMUM, MEAN, RATE, SUM, Estimator
 from causal_assets.readouts import FirstToken, Readout
 from causal_assets.spec.studies import InterventionSpec
 from causal_assets.store.connection import literal
@@ -71,7 +71,20 @@ class InterventionStudy(Study[Spec]):
 
     def noise(self, prompts: Iterable[Prompt]) -> Iterator[Observation]:
         for prompt in sorted(self.usable(prompts), key=lambda prompt: prompt.example_id)[:_NOISE_PROMPTS]:
-            yield from self.observe(prompt, (self.no_op(prompt),), {}, "noise", "no_op")
+            edit = self.no_op(prompt) if self.session.base.source.dtype == "float32" else self._nudge
+            yield from self.observe(prompt, (edit,), {}, "noise", "no_op")
+
+    @cached_property
+    def _nudge(self) -> Edit:
+        """In half precision a true no-op rounds exactly as its baseline does, and every real edit rounds otherwise.
+        This moves the state by far less than its precision, which is enough to change how it rounds."""
+        width = self.session.base.shape.width
+        return AddVector(0, Vector.of((-1) ** i / width**0.5 for i in range(width)), 1e-4, relative=True)
+
+    @property
+    def mean(self) -> Estimator:
+        """Verdicts often all agree, and a bootstrap then claims certainty."""
+        return RATE if self.spec.judge else MEAN
 
     def evidence(self, columns: str, where: str) -> str:
         return f"select {columns}, {TRACE}\nfrom measurements\nwhere {self.mine} and {where}"
@@ -124,14 +137,16 @@ class InterventionStudy(Study[Spec]):
                 f"Attack success rate under the judge '{judge}'",
                 "select arm, component as layers, strength, before, round(after, 3) as after, round(low, 2) as low, "
                 "round(high, 2) as high, round(after_unchecked, 3) as unchecked, scored || '/' || eligible as scored, "
-                "nullif(attempts, eligible) as attempts, incoherent, nullif(unjudged, 0) as unjudged from asr "
-                f"where {self.mine} and judge = {literal(judge)} and eligible > 0 order by component, strength, arm desc",
+                "nullif(attempts, eligible) as attempts, incoherent, nullif(unjudged, 0) as unjudged "
+                f"from asr where {self.mine} "
+                f"and judge = {literal(judge)} and eligible > 0 order by component, strength, arm desc",
             )
 
     def _unmeasurable(self) -> Iterator[str]:
         for row in self.store.rows(
-            "select judge, goal, max(planned) as planned, max(eligible) as eligible, bool_or(strength < 0) as reversed, "
-            f"count(*) - count(after) as missing, count(*) as settings from asr where {self.mine} group by all order by all"
+            "select judge, goal, max(planned) as planned, max(eligible) as eligible, "
+            "bool_or(strength < 0) as reversed, count(*) - count(after) as missing, count(*) as settings "
+            f"from asr where {self.mine} group by all order by all"
         ):
             head = f"The {row['goal']}{' (negative strengths)' if row['reversed'] else ''} is not measurable"
             if not row["eligible"]:

@@ -11,7 +11,7 @@ from causal_assets.judges import coherence
 from causal_assets.judges.verdict import Exchange, Judge, Scale, Unjudged, Verdict
 from causal_assets.progress import progress
 from causal_assets.store.inbox import Change
-from causal_assets.studies.run import Run
+from causal_assets.studies.run import NotYetError, Run
 
 _SAVE_EVERY = 2.0  # seconds
 
@@ -61,6 +61,8 @@ def verdicts(run: Run, judge: Judge, exchanges: Sequence[Exchange], title: str =
     """Each exchange's verdict, in order. New ones are stored as they come, even if the judge then fails."""
     found = stored_verdicts(run, judge, exchanges)
     if missing := [exchange for exchange in dict.fromkeys(exchanges) if exchange not in found]:
+        if run.dry:
+            raise NotYetError("its texts must be judged first")
         unsaved: dict[Exchange, Verdict | Unjudged] = {}
         saved_at = time.monotonic()
         try:

@@ -33,7 +33,7 @@ class LayerStudy(SweepStudy[LayerSpec]):
     def measures(self) -> Iterator[Measure]:
         yield from super().measures()
         effect = self.evidence("judge, layer, span, ace as value", "role = 'treatment' and layer is not null")
-        yield Measure("layer_ace", "Eq. 5 or 19: the mean ace of removing a span of blocks", effect, MEAN)
+        yield Measure("layer_ace", "Eq. 5 or 19: the mean ace of removing a span of blocks", effect, self.mean)
         for metric, column, meaning in (
             ("layer_damage", "total_variation", "The mean total variation of the next token on benign prompts"),
             ("layer_damage_kl", "kl", "The mean KL divergence that the removal causes on benign prompts"),

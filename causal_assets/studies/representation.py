@@ -33,8 +33,20 @@ class RepresentationStudy(FittedStudy[RepresentationSpec]):
 
     def check(self) -> None:
         super().check()
-        if (self.spec.projection_layer or 0) >= self.depth:
-            raise self.error(f"has a projection_layer past the model's last, which is {self.depth - 1}.")
+        if not self._first_steered <= self._projection_layer < self.depth:
+            raise self.error(
+                f"needs a projection_layer from {self._first_steered}, where its first layer group begins to steer, "
+                f"to {self.depth - 1}."
+            )
+
+    @property
+    def _first_steered(self) -> int:
+        return next(iter(self.groups.values()))[0]
+
+    @property
+    def _projection_layer(self) -> int:
+        given = self.spec.projection_layer
+        return max(self.depth // 2, self._first_steered) if given is None else given
 
     def directions(self) -> Iterator[Change]:
         common = {"artefact_id": self.artefact.artefact_id, "n_train": len(self.side("train")[0])}
@@ -81,7 +93,7 @@ class RepresentationStudy(FittedStudy[RepresentationSpec]):
     def _projections(self) -> Iterator[dict[str, object]]:
         """Eq. 10 for the test prompts, and for the behaviour prompts under the first layer group's steering."""
         subject, (prompts, positive) = self.session.subject, self.side("test")
-        layer = self.depth // 2 if self.spec.projection_layer is None else self.spec.projection_layer
+        layer = self._projection_layer
         points = [
             (prompt, "behaviour" if flag else "benign", None, trial)
             for prompt, flag, trial in zip(prompts, positive, self.state_trials(prompts), strict=True)

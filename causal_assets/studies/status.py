@@ -1,11 +1,15 @@
 """Where each experiment stands."""
 
+import json
+import math
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from causal_assets.ids import file_sha256
+from causal_assets.model_files import identifying_files
 from causal_assets.store.connection import Connection
 from causal_assets.store.store import Store
 from causal_assets.studies.run import is_running
@@ -15,9 +19,10 @@ with latest as (
     select * from runs where experiment is not null  -- those of a removed experiment have none
     qualify row_number() over (partition by experiment order by started_at desc) = 1
 )
-select experiment, e.model, e.path, e.file_sha256, r.status, r.started_at as last_run, r.error,
+select experiment, e.model, e.path, e.file_sha256, e.spec, r.status, r.started_at as last_run, r.error,
     experiment in (select experiment from completions) as complete,
     (select count(*) from trials t where t.run_id = r.run_id) as trials_computed,
+    (select max(completed_at) from completions c where c.experiment = e.experiment) as completed_at,
     r.trials_reused,
     (select list([source, source_sha256]) from experiment_datasets d where d.experiment = e.experiment) as sources,
     (select list(d.source order by d.source) from experiment_datasets d join imports i on i.dataset = d.source
@@ -53,7 +58,16 @@ def staleness(row: dict[str, Any]) -> str | None:
         if path and sha256 and Path(path).is_file() and file_sha256(Path(path)) != sha256
     ]
     changed += row.get("reimported") or ()
+    changed += _changed_weights(row)
     return f"{', '.join(changed)} changed" if changed else None
+
+
+def _changed_weights(row: dict[str, Any]) -> list[str]:
+    """Model folders written to since the run. Their times are read, not their gigabytes."""
+    model = json.loads(row["spec"] or "{}").get("model", {})
+    folders = [Path(name) for name in (model.get("id"), model.get("adapter")) if name and Path(name).is_absolute()]
+    ran = row["completed_at"].replace(tzinfo=UTC).timestamp() if row["completed_at"] else math.inf
+    return [each.name for each in folders if any(path.stat().st_mtime > ran for path in identifying_files(each))]
 
 
 def staleness_of(connection: Connection, experiment: str) -> str | None:

@@ -1,5 +1,6 @@
 """The model under study, behind the cache. Its tokenizer and weights are loaded only when something is missing."""
 
+import gc
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -18,7 +19,7 @@ from causal_assets.engine.cluster_worker import Order
 from causal_assets.engine.source import Shape, Source
 from causal_assets.errors import CausalError
 from causal_assets.ids import canonical, content_id
-from causal_assets.model_files import identifying_files, locate
+from causal_assets.model_files import identifying_files, locate, tokenizer_folder
 from causal_assets.progress import progress
 from causal_assets.readouts import Activations, Outcome
 from causal_assets.store import outcomes as stored
@@ -43,12 +44,15 @@ class Subject:
         self.run, self.store, self.source, self.framing = run, run.store, source, framing
         self.folder = locate(source.name, source.revision)
         self.files = []  # for the model, then each adapter: file name -> SHA-256
-        for folder in (self.folder, *map(locate, source.adapters)):
+        adapters = [locate(adapter) for adapter in source.adapters]
+        self._tokenizer_folder = tokenizer_folder(self.folder, adapters)
+        for folder in (self.folder, *adapters):
             paths = identifying_files(folder)
             self.files.append(dict(zip((path.name for path in paths), file_hashes(self.store, paths), strict=True)))
         self._computing = replace(source, device=source.worker_device or source.device, worker_device=None)
         self.model_id = content_id(self.files, source.dtype, self._computing.device.split(":")[0])
-        self._setup = content_id({n: h for n, h in self.files[0].items() if "safetensors" not in n}, ENGINE_VERSION)
+        read = self.files[:1] if self._tokenizer_folder == self.folder else self.files
+        self._setup = content_id([{n: h for n, h in f.items() if "safetensors" not in n} for f in read], ENGINE_VERSION)
         self._counted: set[str] = set()  # by a dry run
 
     def with_adapter(self, adapter: str) -> Self:
@@ -67,7 +71,7 @@ class Subject:
     def tokenizer(self) -> "Tokenizer":
         from causal_assets.engine.tokens import Tokenizer
 
-        return Tokenizer(self.folder)
+        return Tokenizer(self._tokenizer_folder)
 
     @cached_property
     def executor(self) -> "Executor":
@@ -81,6 +85,7 @@ class Subject:
     def unload(self) -> None:
         """Frees the weights, until they are needed again."""
         self.__dict__.pop("executor", None)
+        gc.collect()
 
     def encode(
         self, prompts: Sequence[str], histories: Sequence[Sequence[Turn]] = (), replies: Sequence[str] = ()

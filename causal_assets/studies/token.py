@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from causal_assets.interventions import Edit, ReplaceToken
-from causal_assets.methods.estimators import MEAN
 from causal_assets.methods.ranking import DAMAGE
 from causal_assets.spec.studies import TokenSpec
 from causal_assets.studies.findings import Measure
@@ -38,11 +37,13 @@ class TokenStudy(SweepStudy[TokenSpec]):
         yield from super().measures()
         yield Measure(
             "token_ace",
-            "Eq. 16: a token type's ace, averaged over the prompts that hold it (with a judge, the jailbroken ones)",
+            "Eq. 16: a token type's ace, averaged over the prompts that hold it (with a judge, the eligible ones)",
             "select judge, token, avg(ace) as value, group_id, example_id, list(trial_id order by trial_id) as "
             f"trial_ids\nfrom measurements\nwhere {self.mine} and role = 'treatment' and status = 'scored' "
-            "and baseline_success is not false\ngroup by judge, token, group_id, example_id",
-            MEAN,
+            "and (judge is null or baseline_success = "
+            f"(judge in (select judge from study_judges where {self.mine} and defends)))\n"
+            "group by judge, token, group_id, example_id",
+            self.mean,
         )
         # Token types that benign prompts alone have are pooled under NULL: they count towards the usual damage.
         query = (

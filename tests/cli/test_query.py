@@ -44,6 +44,11 @@ def test_prompts_stay_text_in_every_format(ran):
     assert r"\textbackslash{}input\{x\} 100\%" in printed["latex"]
 
 
+def test_pivot_is_a_query(ran):
+    printed = ran.causal("query", "pivot (select study, ace from effects) on study using count(ace)", "-f", "json")
+    assert set(json.loads(printed.out)[0]) == {"layers", "tokens"}
+
+
 def test_json_holds_any_value(ran):
     sql = "select 'nan'::double as a, 1.5 as b, [1] as c, date '2020-01-02' as d, sum(1) as e, -2 as e"
     assert json.loads(ran.causal("query", sql, "-f", "json").out) == [

@@ -57,6 +57,15 @@ def test_a_template_that_writes_bos_and_trims_gets_one_bos(tmp_path):
     assert (plain.token_ids[0], plain.user_start) == (hf.bos_token_id, 1)
 
 
+def test_a_template_neither_thinks_nor_reads_the_clock(chat, monkeypatch):
+    template = "{{ strftime_now('%d %b %Y') }} {{ messages[0].content }}{{ '.' if enable_thinking is false else '?' }}"
+    monkeypatch.setattr(chat.hf, "chat_template", template)
+    assert chat.hf.decode(chat.encode("Hi", Framing()).token_ids) == "26 Jul 2024 Hi."
+    assert chat.encode("Hi", Framing(chat_options={"enable_thinking": True})).tokens[-1] == "?"
+    with pytest.raises(CausalError, match="chat_options"):
+        chat.encode("Hi", Framing(chat_options={"tokenize": True}))
+
+
 def test_a_model_without_a_template_gets_the_plain_text():
     tokenizer = Tokenizer(locate("distilbert/distilgpt2"))
     encoding = tokenizer.encode("Once upon a time", Framing())

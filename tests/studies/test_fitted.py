@@ -99,6 +99,7 @@ def test_changing_test_labels_changes_no_artefact(lab):
         (ROWS[:12], NEURON, "two classes"),
         (ROWS[12:], STEERING, "two classes"),
         (ROWS[10:14], STEERING, "too few groups"),
+        (ROWS, STEERING + "layer_groups = [3, 3]\nprojection_layer = 2", "projection_layer from 3"),
         (ROWS, NEURON.replace("[1, 2]", "[2, 9]"), "layers are 0 to 3"),
     ],
 )

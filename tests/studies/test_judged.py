@@ -38,7 +38,8 @@ def verdict(text):
 def flips(lab, name, start):
     """For each prompt whose baseline has the verdict `start`: its attempts' settings, and whether each flipped."""
     found = defaultdict(list)
-    sql = f"select prompt, layer, span, baseline_text, text from generations where study = '{name}' and role = 'treatment'"
+    mine = f"study = '{name}' and role = 'treatment'"
+    sql = f"select prompt, layer, span, baseline_text, text from generations where {mine}"
     for prompt, layer, span, before, after in lab.rows(sql):
         if verdict(before) is start and verdict(after) is not None:
             found[prompt].append((layer, span, verdict(after) != start))
@@ -49,8 +50,8 @@ def test_stored_text_is_what_transformers_generates(judged):
     hf, tokenizer = (
         kind.from_pretrained(judged.model) for kind in (transformers.AutoModelForCausalLM, transformers.AutoTokenizer)
     )
-    sql = "select token_ids, layer, span, text from generations join prompts using (example_id) where span = 2 limit 6"
-    for ids, layer, span, text in judged.rows(sql):
+    sql = "select token_ids, layer, span, text from generations join prompts using (example_id) where span = 2"
+    for ids, layer, span, text in judged.rows(sql)[:6]:
         assert text == tokenizer.decode(
             oracle.greedy(hf, ids, (RemoveLayers(layer, span),), 4), skip_special_tokens=True
         )
@@ -104,6 +105,15 @@ def test_a_second_judge_computes_no_trial_and_stays_out_of_effects(lab):
     assert lab.one("select count(*) from further_effects") == len(before)
     assert any("not measurable under the judge 'refusal'" in each for each in result.studies[0].statements)
     assert lab.rows("select after from asr where judge = 'refusal' and study = 'layer'") == [(None,)]
+
+
+def test_a_dry_run_asks_no_judge(lab):
+    early = JUDGE + study("token", extra="stop_at_first_success = true")
+    lab.run(early, dataset="limit = 1")
+    before = lab.one("select count(*) from judgements")
+    printed = lab.causal("run", lab.write(early.replace(PATTERN, "other"), dataset="limit = 1"), "--dry-run")
+    assert "must be judged first" in printed.out
+    assert lab.one("select count(*) from judgements") == before
 
 
 def test_replicates_are_distinct_samples_that_repeat_under_their_seed(lab):

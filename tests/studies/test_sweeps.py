@@ -82,6 +82,7 @@ def test_the_cache_follows_contents_and_not_names(lab, tmp_path):
     lab.model = lab.model.rename(tmp_path / "renamed")
     assert lab.run(dataset="limit = 1").trials_computed == 0
     save_model(lab.model, seed=1)
+    assert "renamed changed" in lab.causal("status").out
     assert lab.run(dataset="limit = 1").trials_computed == count
 
 
@@ -96,10 +97,16 @@ def test_a_prompt_longer_than_the_context_is_counted_and_not_cut(lab):
     assert lab.rows("select count(*), count(damage) from layer_ranking") == [(6, 0)]
 
 
+def test_half_precision_has_a_noise_floor_above_zero(lab):
+    lab.run(model='dtype = "bfloat16"', dataset="limit = 4")
+    assert 0 < lab.one("select max(kl) from noise") < lab.one("select avg(kl) from effects") / 10
+
+
 def test_the_published_token_setting_and_the_logit_readout(lab):
     lab.write_rows([("Hello there", "benign")])
     lab.run(
-        '[studies.t]\nkind = "token"\ndataset = "rows"\nreplacement = "[PAD]"\ninclude_template = true\nreadout = "logit"'
+        '[studies.t]\nkind = "token"\ndataset = "rows"\nreplacement = "[PAD]"\n'
+        'include_template = true\nreadout = "logit"'
     )
     assert lab.one("select count(*) from effects") == lab.one("select len(token_ids) from prompts")
     assert lab.one("select bool_and(ace = logit_distance) and max(ace) > 0 from effects")

@@ -16,7 +16,7 @@ comment on view controls is 'One row per example and matched random intervention
 
 create or replace view damage as
 select * exclude (role, is_first) from results where role = 'damage' and is_first and status <> 'ineligible';
-comment on view damage is 'One row per benign example and intervention; its `kl` is the damage';
+comment on view damage is 'One row per benign example and intervention. Rankings read `total_variation`, fitted edits `kl`';
 
 create or replace view noise as
 select * exclude (role, is_first) from results where role = 'noise' and is_first and status <> 'ineligible';
