@@ -73,6 +73,13 @@ def test_a_prompt_with_no_concept_is_counted_with_its_reason(done):
     assert done.rows(counts) == [(3, 2)]
 
 
+def test_each_saes_fit_is_stored_and_is_worse_on_unseen_text(done):
+    fits = done.rows(
+        "select layer, held_out_variance < explained_variance, active_features <= 6 from saes order by all"
+    )
+    assert fits == [(1, True, True), (2, True, True)]
+
+
 def test_equal_feature_sets_are_one_trial(done):
     ((subgroups, sets, trials),) = done.rows(
         "select count(*), count(distinct (example_id, layer, features)), count(distinct trial_id) from "

@@ -67,7 +67,10 @@ class Trained(Dictionaries):
         settings = self.spec.model_dump(exclude={"datasets", "max_tokens"})
         recipe = sae_training.Recipe(**settings, seed=derived_seed(self.seed, layer))
         sae_training.train(states[~held_out], layer, recipe, folder, self.device)
-        fit = saes.load_folder(folder, self.device).fit(states[held_out]) if held_out.any() else None
+        # The template's tokens are nearly the same in every text, and would flatter the fit.
+        texts = zip(self.corpus.encodings, self.corpus.positions, strict=True)
+        tested = held_out & np.concatenate([np.less(positions, encoding.user_stop) for encoding, positions in texts])
+        fit = saes.load_folder(folder, self.device).fit(states[tested]) if tested.any() else None
         return {"held_out_variance": fit and fit.explained_variance, "tokens": int((~held_out).sum())}
 
     def _load(self, layer: int) -> "Sae":
