@@ -78,7 +78,7 @@ class Student:
     def save(self, folder: Path) -> None:
         for module in list(filter(parametrize.is_parametrized, self._peft.modules())):
             parametrize.remove_parametrizations(module, "weight")
-        self._peft.active_peft_config.base_model_name_or_path = None  # a path of this machine
+        self._peft.active_peft_config.base_model_name_or_path = ""  # peft would fill None with a local path
         self._peft.save_pretrained(str(folder), save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # a blank model card
 
