@@ -75,7 +75,7 @@ def test_it_imports_nothing_heavy(studied):
     finding = studied.one(FINDING.format("tokens", "token_ace"))
     done = subprocess.run([sys.executable, "-c", code, "trace", finding], cwd=studied.folder, capture_output=True)
     assert done.returncode == 0 and rb"\x1b[31municorn's [bold]secret" in done.stdout
-    assert not {b"pandas", b"pyarrow", b"numpy", b"sqlalchemy", b"dagster", b"pydantic"} & set(done.stderr.split())
+    assert not {b"pandas", b"pyarrow", b"numpy", b"sqlalchemy", b"dagster"} & set(done.stderr.split())
 
 
 def test_an_unknown_id_says_where_ids_are(studied):

@@ -33,7 +33,11 @@ def test_a_command_line_run_is_shown_and_executed_again_from_the_cache(copy, bro
         page.get_by_role("link", name=run_id[:8]).first.click()
         page.get_by_role("button", name=re.compile("Re-execute all")).click()
         page.wait_for_url(lambda url: "/runs/" in url and run_id not in url)
-        page.get_by_text(re.compile("RUN_SUCCESS|RUN_FAILURE")).first.wait_for()
+        page.get_by_text("Re-executions (1)").wait_for()
+        deadline = time.monotonic() + PATIENCE
+        while len(copy.rows("from runs where finished_at is not null", "colleague")) < 2:
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(1)
     finally:
         page.close()
         server.send_signal(signal.SIGINT)
