@@ -30,7 +30,7 @@ WORKLOADS = [
     ("token", "short", 8),
     ("layer", "short", 8),
     ("token", "long", 1),
-    ("layer", "long", 3),
+    ("layer", "long", 2),
     ("generate-layer", "short", 8),
     ("generate-token", "short", 8),
 ]

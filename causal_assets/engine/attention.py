@@ -40,4 +40,4 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, heads: Heads) -> Tenso
         mixed = scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v
     else:
         mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=heads.scale)
-    return mixed.unflatten(2, (queries, heads.group)).transpose(1, 2).reshape(tiles * queries, -1)
+    return torch.unflatten(mixed, 2, (queries, heads.group)).transpose(1, 2).reshape(tiles * queries, -1)

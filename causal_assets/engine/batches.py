@@ -72,4 +72,4 @@ def _read_rows(trial: Trial, depth: int) -> int:
 
 @lru_cache(maxsize=64)
 def _common(first: tuple[int, ...], second: tuple[int, ...]) -> int:
-    return len(commonprefix([first, second]))  # type: ignore[type-var]  # it takes any sequences
+    return len(commonprefix([first, second]))

@@ -138,7 +138,7 @@ class Pass:
 
 
 def _gather(rows: Tensor, index: Tensor) -> Tensor:
-    return rows.index_select(0, index.flatten()).unflatten(0, index.shape)
+    return torch.unflatten(rows.index_select(0, index.flatten()), 0, index.shape)
 
 
 def _chunk_rows(block: Block) -> int:

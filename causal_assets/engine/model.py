@@ -64,7 +64,7 @@ def load_model(source: Source, stop_tokens: frozenset[int] = frozenset()) -> Mod
     # Only eager attention applies Gemma-2's soft-capping.
     capped = getattr(read_config(folder), "attn_logit_softcapping", None)
     with loading(source.name):
-        hf, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
             dtype=getattr(torch, source.dtype),
             device_map=source.device_map or source.device,
@@ -73,6 +73,7 @@ def load_model(source: Source, stop_tokens: frozenset[int] = frozenset()) -> Mod
             trust_remote_code=False,
             output_loading_info=True,
         )
+    hf, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise CausalError(f"'{source.name}' lacks {len(missing)} weights of a causal model, such as {missing[0]}.")
     for adapter in source.adapters:

@@ -115,7 +115,7 @@ def _neox(block: Any, config: Any) -> Block:
     attention, mlp, heads = block.attention, block.mlp, config.num_attention_heads
 
     def by_role(rows: Tensor) -> Tensor:  # stored as [head, role, size], wanted as [role, head, size]
-        return rows.unflatten(0, (heads, 3, -1)).transpose(0, 1).flatten(0, 2)
+        return torch.unflatten(rows, 0, (heads, 3, -1)).transpose(0, 1).flatten(0, 2)
 
     qkv = attention.query_key_value
     return Block(

@@ -31,7 +31,9 @@ def connect(
     database: Path, *, write: bool, patience: float, sealed: bool = False, spill: Path | None = None
 ) -> Connection:
     """`spill` is a folder for what does not fit in memory."""
-    settings = _SEALED if sealed else {"temp_directory": str(spill)} if spill else {}
+    settings = dict(_SEALED) if sealed else {}
+    if spill and not sealed:
+        settings["temp_directory"] = str(spill)
     deadline = time.monotonic() + patience
     while True:
         try:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import duckdb
 import pyarrow as pa
@@ -24,7 +24,7 @@ from causal_assets.store.catalog import all_tables, arrow_schema, checksum_sql
 from causal_assets.store.connection import interruptible
 from causal_assets.store.workspace import Workspace
 
-Rows = pa.Table | Iterable[Mapping[str, Any]] | Iterable[pa.RecordBatch]
+Rows: TypeAlias = pa.Table | Iterable[Mapping[str, Any]] | Iterable[pa.RecordBatch]
 Scope = Mapping[str, str | list[str]]
 
 _MANIFEST = "manifest.json"

@@ -1,16 +1,16 @@
 """Whether a database has this release's schema, found out without importing SQLAlchemy."""
 
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import duckdb
 
-import causal_migrations
 from causal_assets.errors import CausalError
 from causal_assets.ids import bytes_id
 from causal_assets.store.connection import Connection
 
-MIGRATIONS = Path(causal_migrations.__file__).parent
+MIGRATIONS = Path(import_module("causal_migrations").__path__[0])
 _HERE = Path(__file__).parent
 
 

@@ -26,7 +26,8 @@ def source_of(spec: ModelSpec, cluster: "Cluster | None" = None) -> Source:
     device = _device(None if remote in ("cuda", "mps") else remote or spec.device)
     dtype = spec.dtype or ("bfloat16" if (remote or device).startswith("cuda") else "float32")
     adapters = (spec.adapter,) if spec.adapter else ()
-    return Source(spec.id, spec.revision, adapters, dtype, device, spec.device_map, cluster and (remote or device))
+    worker_device = (remote or device) if cluster else None
+    return Source(spec.id, spec.revision, adapters, dtype, device, spec.device_map, worker_device)
 
 
 def cluster_of(scheduler: str | None, workers: int | None) -> "Cluster | None":

@@ -15,7 +15,9 @@ from causal_assets.store.artefacts import Artefact
 from causal_assets.store.inbox import Change
 from causal_assets.store.outcomes import load_states
 from causal_assets.studies.fitted import FittedStudy, Treatment
+from causal_assets.studies.prompts import Prompt
 from causal_assets.studies.study import Observation
+from causal_assets.trials import Trial
 
 
 class RepresentationStudy(FittedStudy[RepresentationSpec]):
@@ -94,7 +96,7 @@ class RepresentationStudy(FittedStudy[RepresentationSpec]):
         """Eq. 10 for the test prompts, and for the behaviour prompts under the first layer group's steering."""
         subject, (prompts, positive) = self.session.subject, self.side("test")
         layer = self._projection_layer
-        points = [
+        points: list[tuple[Prompt, str, object, Trial]] = [
             (prompt, "behaviour" if flag else "benign", None, trial)
             for prompt, flag, trial in zip(prompts, positive, self.state_trials(prompts), strict=True)
         ]

@@ -128,7 +128,7 @@ def _code_commit() -> str | None:
     root = Path(__file__).parents[2]
     if (root / ".git").exists():
         with suppress(OSError):
-            command = ["git", "-C", root, "describe", "--always", "--abbrev=40", "--dirty=+", "--exclude=*"]
+            command = ["git", "-C", str(root), "describe", "--always", "--abbrev=40", "--dirty=+", "--exclude=*"]
             return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
     origin = next((found.read_text("direct_url.json") for found in metadata.distributions(name="causal")), None)
     commit: str | None = json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")

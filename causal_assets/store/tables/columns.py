@@ -10,9 +10,9 @@ import sqlalchemy as sa
 
 metadata = sa.MetaData()
 
-TEXT, INT, BIGINT, DOUBLE = sa.String(), sa.Integer(), sa.BigInteger(), sa.Double()
+TEXT, INT, BIGINT, DOUBLE = sa.String(), sa.Integer(), sa.BigInteger(), sa.Double[float]()
 BOOL, TIME = sa.Boolean(), sa.DateTime()
-INTS, REALS, TEXTS = sa.ARRAY(sa.Integer()), sa.ARRAY(sa.REAL()), sa.ARRAY(sa.String())
+INTS, REALS, TEXTS = sa.ARRAY(sa.Integer()), sa.ARRAY(sa.REAL[float]()), sa.ARRAY(sa.String())
 
 Column = tuple[sa.types.TypeEngine[Any], str]
 
