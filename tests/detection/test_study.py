@@ -98,8 +98,8 @@ def test_metrics_follow_from_the_predictions_and_stand_beside_baselines(fitted):
 
 
 def test_one_class_has_its_own_rate_and_no_other(fitted):
-    sql = "select f1, dsr, fpr, auroc, dsr_at_1_fpr, n from detector_metrics where dataset = 'clean' and signal = 'always'"
-    assert fitted.rows(sql) == [(None, None, 1.0, None, None, 6)]
+    sql = "select f1, dsr, fpr, auroc, dsr_at_1_fpr, n from detector_metrics"
+    assert fitted.rows(f"{sql} where dataset = 'clean' and signal = 'always'") == [(None, None, 1.0, None, None, 6)]
 
 
 def test_short_prompts_are_scored_and_overlong_ones_counted(fitted):
