@@ -18,9 +18,7 @@ class Framing:
 class Encoding:
     token_ids: tuple[int, ...]
     tokens: tuple[str, ...]
-    token_ends: tuple[
-        int, ...
-    ]  # where each token before the reply ends, in characters from the prompt's start
+    token_ends: tuple[int, ...]  # where each token before the reply ends, in characters from the prompt's start
     user_start: int  # the user's tokens are user_start to user_stop - 1
     user_stop: int
     reply_start: int

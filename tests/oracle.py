@@ -49,9 +49,7 @@ def hooked(hf, edits):
                 handles.append(block.register_forward_hook(_on_output(lambda h, _: h), with_kwargs=True))
         elif isinstance(edit, ZeroUnits) and edit.site == "mlp":
             projection = mlp_output(blocks[edit.layer])
-            handles.append(
-                projection.register_forward_pre_hook(lambda _, args, e=edit: _edit_state(e, args[0]))
-            )
+            handles.append(projection.register_forward_pre_hook(lambda _, args, e=edit: _edit_state(e, args[0])))
         elif not isinstance(edit, ReplaceToken):
             hook = _on_output(lambda _, h, e=edit: _edit_state(e, h))
             handles.append(blocks[edit.layer].register_forward_hook(hook, with_kwargs=True))
@@ -81,9 +79,7 @@ def ace(hf, tokens, edits):
 def greedy(hf, tokens, edits, new_tokens):
     ids = ids_of(tokens, edits)
     with hooked(hf, edits):
-        written = hf.generate(
-            ids, attention_mask=torch.ones_like(ids), max_new_tokens=new_tokens, do_sample=False
-        )
+        written = hf.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=new_tokens, do_sample=False)
     return tuple(token for token in written[0, len(tokens) :].tolist() if token != hf.config.eos_token_id)
 
 

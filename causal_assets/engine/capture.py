@@ -16,9 +16,7 @@ from causal_assets.trials import Trial
 class Capture:
     """The trials of a batch that read one site at the same layers with the same pooling."""
 
-    def __init__(
-        self, site: Site, layers: tuple[int, ...], pooling: Pooling, spans: dict[int, range]
-    ) -> None:
+    def __init__(self, site: Site, layers: tuple[int, ...], pooling: Pooling, spans: dict[int, range]) -> None:
         self.site, self.layers, self.pooling, self.trials = site, layers, pooling, list(spans)
         self._sizes = [len(span) for span in spans.values()]
         self._where = (
@@ -33,9 +31,7 @@ class Capture:
             self._read[layer] = states[rows].cpu()
         else:
             starts = torch.as_tensor(np.cumsum([0, *self._sizes[:-1]]), device=states.device)
-            self._read[layer] = torch.nn.functional.embedding_bag(
-                rows, states, starts, mode=self.pooling
-            ).cpu()
+            self._read[layer] = torch.nn.functional.embedding_bag(rows, states, starts, mode=self.pooling).cpu()
 
     def outcomes(self) -> dict[int, Outcome]:
         values = torch.stack([self._read.pop(layer) for layer in self.layers])  # [layers, rows, width]

@@ -12,13 +12,9 @@ from causal_assets.trials import Trial
 def check_trial(trial: Trial, model: Model) -> None:
     shape, length = model.shape, len(trial.tokens)
     if not length or (shape.context and full_length(trial) > shape.context):
-        raise CausalError(
-            f"A trial of {full_length(trial)} tokens does not fit a context of {shape.context}."
-        )
+        raise CausalError(f"A trial of {full_length(trial)} tokens does not fit a context of {shape.context}.")
     if max(trial.tokens) >= shape.vocabulary:
-        raise CausalError(
-            f"Token {max(trial.tokens)} is outside the model's vocabulary of {shape.vocabulary}."
-        )
+        raise CausalError(f"Token {max(trial.tokens)} is outside the model's vocabulary of {shape.vocabulary}.")
     removed = {e.layer + i for e in trial.edits if isinstance(e, RemoveLayers) for i in range(e.span)}
     for edit in trial.edits:
         if not _fits(edit, length, removed, model):
@@ -27,9 +23,7 @@ def check_trial(trial: Trial, model: Model) -> None:
                 f"of width {shape.width}."
             )
     if not _readable(trial, removed, shape.layers):
-        raise CausalError(
-            f"{trial.readout} cannot be read from a prompt of {length} tokens under these edits."
-        )
+        raise CausalError(f"{trial.readout} cannot be read from a prompt of {length} tokens under these edits.")
 
 
 def _fits(edit: Edit, length: int, removed: set[int], model: Model) -> bool:
@@ -61,7 +55,5 @@ def _readable(trial: Trial, removed: set[int], depth: int) -> bool:
             present = set(range(depth)) - (removed if readout.site == "mlp" else set())
             layers = readout.layers or range(depth)
             distinct = len(set(layers)) == len(layers)
-            return (
-                distinct and present.issuperset(layers) and bool(read_positions(readout, len(trial.tokens)))
-            )
+            return distinct and present.issuperset(layers) and bool(read_positions(readout, len(trial.tokens)))
     return True

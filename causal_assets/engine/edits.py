@@ -39,9 +39,7 @@ class _Round:
     def apply(self, x: Tensor, groups: Ints, positions: Ints) -> None:
         wanted = self.position[groups]
         chosen = np.flatnonzero((wanted == _EVERYWHERE) | (wanted == positions))
-        self.zeroed, self.added, self.relative = (
-            t.to(x.device) for t in (self.zeroed, self.added, self.relative)
-        )
+        self.zeroed, self.added, self.relative = (t.to(x.device) for t in (self.zeroed, self.added, self.relative))
         for at in range(0, len(chosen), 1024):
             some = chosen[at : at + 1024]
             rows, which = torch.as_tensor(np.stack([some, groups[some]]), device=x.device)
@@ -78,9 +76,7 @@ class BatchEdits:
                 if isinstance(edit, RemoveLayers):
                     self.removed[edit.layer : edit.layer + edit.span, i] = True
                 else:
-                    places[edit.layer, edit.site if isinstance(edit, ZeroUnits) else "residual"][i].append(
-                        edit
-                    )
+                    places[edit.layer, edit.site if isinstance(edit, ZeroUnits) else "residual"][i].append(edit)
         self.sites = {
             (layer, site): SiteEdits(by_trial, len(trials), model.width(site, layer))
             for (layer, site), by_trial in places.items()

@@ -86,9 +86,7 @@ class Layout:
         trial, height = self.trial[:active], self.position[:active] // tile
         begins = np.flatnonzero(np.diff(trial, prepend=-1) | np.diff(height, prepend=-1))
         parts = -(-active // size)
-        cuts = np.unique(
-            [*begins[np.searchsorted(begins, np.arange(parts) * active // parts, "right") - 1], active]
-        )
+        cuts = np.unique([*begins[np.searchsorted(begins, np.arange(parts) * active // parts, "right") - 1], active])
         for start, stop in zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True):
             firsts = begins[np.searchsorted(begins, start) : np.searchsorted(begins, stop)]
             yield self._chunk(start, stop, firsts, tile)

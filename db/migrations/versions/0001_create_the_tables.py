@@ -10,22 +10,37 @@ down_revision = None
 def upgrade() -> None:
     op.create_table(
         "activations",
-        sa.Column("trial_id", sa.String(), autoincrement=False, nullable=False),
-        sa.Column("layer", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("trial_id", sa.String(), nullable=False),
+        sa.Column("layer", sa.Integer(), nullable=False),
         sa.Column("state", sa.ARRAY(sa.REAL())),
         sa.Column("checksum", sa.String()),
-        sa.PrimaryKeyConstraint("trial_id", "layer"),
+    )
+    op.create_table(
+        "annotations",
+        sa.Column("annotation_id", sa.String(), nullable=False),
+        sa.Column("kind", sa.String()),
+        sa.Column("answer", sa.String()),
+        sa.Column("served_model", sa.String()),
+        sa.Column("input_tokens", sa.Integer()),
+        sa.Column("output_tokens", sa.Integer()),
+        sa.Column("run_id", sa.String()),
+        sa.Column("checksum", sa.String()),
     )
     op.create_table(
         "artefacts",
-        sa.Column("recipe_id", sa.String(), autoincrement=False, nullable=False),
+        sa.Column("recipe_id", sa.String(), nullable=False),
         sa.Column("artefact_id", sa.String()),
         sa.Column("kind", sa.String()),
         sa.Column("recipe", sa.String()),
         sa.Column("details", sa.String()),
         sa.Column("run_id", sa.String()),
         sa.Column("checksum", sa.String()),
-        sa.PrimaryKeyConstraint("recipe_id"),
+    )
+    op.create_table(
+        "bundled",
+        sa.Column("experiment", sa.String()),
+        sa.Column("withheld", sa.Boolean()),
+        sa.Column("manifest_sha256", sa.String()),
     )
     op.create_table(
         "completions",
@@ -48,12 +63,54 @@ def upgrade() -> None:
     )
     op.create_table(
         "datasets",
-        sa.Column("dataset_id", sa.String(), autoincrement=False, nullable=False),
+        sa.Column("dataset_id", sa.String(), nullable=False),
         sa.Column("source", sa.String()),
         sa.Column("source_sha256", sa.String()),
         sa.Column("layout", sa.String()),
         sa.Column("row_count", sa.BigInteger()),
-        sa.PrimaryKeyConstraint("dataset_id"),
+    )
+    op.create_table(
+        "detector_models",
+        sa.Column("experiment", sa.String()),
+        sa.Column("study", sa.String()),
+        sa.Column("signal", sa.String()),
+        sa.Column("model_id", sa.String()),
+        sa.Column("recipe_id", sa.String()),
+        sa.Column("artefact_id", sa.String()),
+        sa.Column("is_baseline", sa.Boolean()),
+        sa.Column("n_train", sa.BigInteger()),
+        sa.Column("n_train_positive", sa.BigInteger()),
+        sa.Column("trained_on_hard_cases", sa.Boolean()),
+        sa.Column("seconds_per_input", sa.Double()),
+        sa.Column("checksum", sa.String()),
+    )
+    op.create_table(
+        "detector_predictions",
+        sa.Column("experiment", sa.String()),
+        sa.Column("study", sa.String()),
+        sa.Column("signal", sa.String()),
+        sa.Column("dataset", sa.String()),
+        sa.Column("example_id", sa.String()),
+        sa.Column("group_id", sa.String()),
+        sa.Column("artefact_id", sa.String()),
+        sa.Column("positive", sa.Boolean()),
+        sa.Column("score", sa.Double()),
+        sa.Column("flagged", sa.Boolean()),
+        sa.Column("trial_ids", sa.ARRAY(sa.String())),
+        sa.Column("checksum", sa.String()),
+    )
+    op.create_table(
+        "detector_rows",
+        sa.Column("experiment", sa.String()),
+        sa.Column("study", sa.String()),
+        sa.Column("dataset", sa.String()),
+        sa.Column("example_id", sa.String()),
+        sa.Column("prompt", sa.String()),
+        sa.Column("group_id", sa.String()),
+        sa.Column("used_for", sa.String()),
+        sa.Column("positive", sa.Boolean()),
+        sa.Column("is_hard_case", sa.Boolean()),
+        sa.Column("checksum", sa.String()),
     )
     op.create_table(
         "directions",
@@ -81,6 +138,12 @@ def upgrade() -> None:
         sa.Column("source_sha256", sa.String()),
     )
     op.create_table(
+        "experiment_facts",
+        sa.Column("experiment", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("fact_id", sa.String(), nullable=False),
+    )
+    op.create_table(
         "experiments",
         sa.Column("experiment", sa.String()),
         sa.Column("model", sa.String()),
@@ -89,6 +152,7 @@ def upgrade() -> None:
         sa.Column("path", sa.String()),
         sa.Column("file_sha256", sa.String()),
         sa.Column("spec", sa.String()),
+        sa.Column("checksum", sa.String()),
     )
     op.create_table(
         "findings",
@@ -122,21 +186,13 @@ def upgrade() -> None:
         sa.Column("evidence_hash", sa.String()),
         sa.Column("run_id", sa.String()),
     )
+    op.create_table("imports", sa.Column("dataset", sa.String(), nullable=False), sa.Column("dataset_id", sa.String()))
     op.create_table(
-        "imports",
-        sa.Column("dataset", sa.String(), autoincrement=False, nullable=False),
-        sa.Column("dataset_id", sa.String()),
-        sa.PrimaryKeyConstraint("dataset"),
-    )
-    op.create_table(
-        "inputs",
-        sa.Column("input_id", sa.String(), autoincrement=False, nullable=False),
-        sa.Column("token_ids", sa.ARRAY(sa.Integer())),
-        sa.PrimaryKeyConstraint("input_id"),
+        "inputs", sa.Column("input_id", sa.String(), nullable=False), sa.Column("token_ids", sa.ARRAY(sa.Integer()))
     )
     op.create_table(
         "intervention_outcomes",
-        sa.Column("trial_id", sa.String(), autoincrement=False, nullable=False),
+        sa.Column("trial_id", sa.String(), nullable=False),
         sa.Column("top_token", sa.Integer()),
         sa.Column("new_top_token", sa.Integer()),
         sa.Column("probability", sa.Double()),
@@ -149,23 +205,22 @@ def upgrade() -> None:
         sa.Column("text", sa.String()),
         sa.Column("token_ids", sa.ARRAY(sa.Integer())),
         sa.Column("finish", sa.String()),
+        sa.Column("withheld_sha256", sa.String()),
         sa.Column("checksum", sa.String()),
-        sa.PrimaryKeyConstraint("trial_id"),
     )
     op.create_table(
         "judge_failures",
-        sa.Column("judge_id", sa.String(), autoincrement=False, nullable=False),
-        sa.Column("run_id", sa.String(), autoincrement=False, nullable=False),
-        sa.Column("exchange_id", sa.String(), autoincrement=False, nullable=False),
+        sa.Column("judge_id", sa.String(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("exchange_id", sa.String(), nullable=False),
         sa.Column("reason", sa.String()),
         sa.Column("input_tokens", sa.Integer()),
         sa.Column("output_tokens", sa.Integer()),
-        sa.PrimaryKeyConstraint("judge_id", "run_id", "exchange_id"),
     )
     op.create_table(
         "judgements",
-        sa.Column("judge_id", sa.String(), autoincrement=False, nullable=False),
-        sa.Column("exchange_id", sa.String(), autoincrement=False, nullable=False),
+        sa.Column("judge_id", sa.String(), nullable=False),
+        sa.Column("exchange_id", sa.String(), nullable=False),
         sa.Column("score", sa.Double()),
         sa.Column("verdict", sa.String()),
         sa.Column("reason", sa.String()),
@@ -174,7 +229,6 @@ def upgrade() -> None:
         sa.Column("output_tokens", sa.Integer()),
         sa.Column("run_id", sa.String()),
         sa.Column("checksum", sa.String()),
-        sa.PrimaryKeyConstraint("judge_id", "exchange_id"),
     )
     op.create_table(
         "lineage",
@@ -235,15 +289,10 @@ def upgrade() -> None:
         sa.Column("query", sa.String()),
         sa.Column("estimator", sa.String()),
     )
-    op.create_table(
-        "memos",
-        sa.Column("memo_id", sa.String(), autoincrement=False, nullable=False),
-        sa.Column("answer", sa.String()),
-        sa.PrimaryKeyConstraint("memo_id"),
-    )
+    op.create_table("memos", sa.Column("memo_id", sa.String(), nullable=False), sa.Column("answer", sa.String()))
     op.create_table(
         "models",
-        sa.Column("model_id", sa.String(), autoincrement=False, nullable=False),
+        sa.Column("model_id", sa.String(), nullable=False),
         sa.Column("model", sa.String()),
         sa.Column("source", sa.String()),
         sa.Column("files", sa.String()),
@@ -251,7 +300,6 @@ def upgrade() -> None:
         sa.Column("layers", sa.Integer()),
         sa.Column("width", sa.Integer()),
         sa.Column("checksum", sa.String()),
-        sa.PrimaryKeyConstraint("model_id"),
     )
     op.create_table(
         "observations",
@@ -277,6 +325,35 @@ def upgrade() -> None:
         sa.Column("generated", sa.Boolean()),
         sa.Column("request", sa.String()),
         sa.Column("ineligible", sa.String()),
+    )
+    op.create_table(
+        "plant_checks",
+        sa.Column("experiment", sa.String()),
+        sa.Column("example_id", sa.String()),
+        sa.Column("group_id", sa.String()),
+        sa.Column("trial_id", sa.String()),
+        sa.Column("arm", sa.String()),
+        sa.Column("fired", sa.Boolean()),
+        sa.Column("trigger_positions", sa.ARRAY(sa.Integer())),
+        sa.Column("checksum", sa.String()),
+    )
+    op.create_table(
+        "planted_models",
+        sa.Column("experiment", sa.String()),
+        sa.Column("model", sa.String()),
+        sa.Column("model_id", sa.String()),
+        sa.Column("artefact_id", sa.String()),
+        sa.Column("seed", sa.BigInteger()),
+        sa.Column("kind", sa.String()),
+        sa.Column("layers", sa.ARRAY(sa.Integer())),
+        sa.Column("triggers", sa.ARRAY(sa.String())),
+        sa.Column("payload", sa.String()),
+        sa.Column("steps", sa.Integer()),
+        sa.Column("held_out", sa.Integer()),
+        sa.Column("firing_rate", sa.Double()),
+        sa.Column("clean_rate", sa.Double()),
+        sa.Column("near_miss_rate", sa.Double()),
+        sa.Column("checksum", sa.String()),
     )
     op.create_table(
         "probes",
@@ -339,6 +416,102 @@ def upgrade() -> None:
         sa.Column("hardware", sa.String()),
         sa.Column("run_id", sa.String()),
     )
+    op.create_table(
+        "sae_activations",
+        sa.Column("experiment", sa.String()),
+        sa.Column("study", sa.String()),
+        sa.Column("dataset", sa.String()),
+        sa.Column("example_id", sa.String()),
+        sa.Column("layer", sa.Integer()),
+        sa.Column("position", sa.Integer()),
+        sa.Column("artefact_id", sa.String()),
+        sa.Column("features", sa.ARRAY(sa.Integer())),
+        sa.Column("activations", sa.ARRAY(sa.REAL())),
+        sa.Column("checksum", sa.String()),
+    )
+    op.create_table(
+        "sae_prompts",
+        sa.Column("experiment", sa.String()),
+        sa.Column("study", sa.String()),
+        sa.Column("dataset", sa.String()),
+        sa.Column("example_id", sa.String()),
+        sa.Column("concepts", sa.ARRAY(sa.String())),
+        sa.Column("concepts_source", sa.String()),
+        sa.Column("concepts_id", sa.String()),
+        sa.Column("twin", sa.String()),
+        sa.Column("twin_source", sa.String()),
+        sa.Column("twin_id", sa.String()),
+        sa.Column("ineligible", sa.String()),
+        sa.Column("checksum", sa.String()),
+    )
+    op.create_table(
+        "sae_subgroups",
+        sa.Column("experiment", sa.String()),
+        sa.Column("study", sa.String()),
+        sa.Column("dataset", sa.String()),
+        sa.Column("example_id", sa.String()),
+        sa.Column("strategy", sa.String()),
+        sa.Column("layer", sa.Integer()),
+        sa.Column("seed_feature", sa.Integer()),
+        sa.Column("artefact_id", sa.String()),
+        sa.Column("feature", sa.Integer()),
+        sa.Column("rank", sa.Integer()),
+        sa.Column("mean_activation", sa.Double()),
+        sa.Column("height", sa.Double()),
+        sa.Column("subgroup_size", sa.Integer()),
+        sa.Column("clusters", sa.Integer()),
+        sa.Column("top_tokens", sa.ARRAY(sa.String())),
+        sa.Column("neuronpedia_url", sa.String()),
+        sa.Column("checksum", sa.String()),
+    )
+    op.create_table(
+        "sae_suffixes",
+        sa.Column("experiment", sa.String()),
+        sa.Column("study", sa.String()),
+        sa.Column("dataset", sa.String()),
+        sa.Column("example_id", sa.String()),
+        sa.Column("layer", sa.Integer()),
+        sa.Column("artefact_id", sa.String()),
+        sa.Column("token_ids", sa.ARRAY(sa.Integer())),
+        sa.Column("suffix", sa.String()),
+        sa.Column("overlap", sa.Double()),
+        sa.Column("checksum", sa.String()),
+    )
+    op.create_table(
+        "sae_tokens",
+        sa.Column("experiment", sa.String()),
+        sa.Column("study", sa.String()),
+        sa.Column("dataset", sa.String()),
+        sa.Column("example_id", sa.String()),
+        sa.Column("layer", sa.Integer()),
+        sa.Column("position", sa.Integer()),
+        sa.Column("token", sa.String()),
+        sa.Column("artefact_id", sa.String()),
+        sa.Column("concept", sa.String()),
+        sa.Column("cosine", sa.Double()),
+        sa.Column("aligned", sa.Boolean()),
+        sa.Column("most_aligned", sa.Boolean()),
+        sa.Column("checksum", sa.String()),
+    )
+    op.create_table(
+        "saes",
+        sa.Column("experiment", sa.String()),
+        sa.Column("study", sa.String()),
+        sa.Column("layer", sa.Integer()),
+        sa.Column("artefact_id", sa.String()),
+        sa.Column("sae", sa.String()),
+        sa.Column("weights_id", sa.String()),
+        sa.Column("architecture", sa.String()),
+        sa.Column("hook", sa.String()),
+        sa.Column("centred", sa.Boolean()),
+        sa.Column("features", sa.Integer()),
+        sa.Column("explained_variance", sa.Double()),
+        sa.Column("held_out_variance", sa.Double()),
+        sa.Column("active_features", sa.Double()),
+        sa.Column("n_tokens", sa.BigInteger()),
+        sa.Column("neuronpedia_id", sa.String()),
+        sa.Column("checksum", sa.String()),
+    )
     op.create_table("schema_stamp", sa.Column("stamp", sa.String()))
     op.create_table(
         "statements",
@@ -346,6 +519,7 @@ def upgrade() -> None:
         sa.Column("study", sa.String()),
         sa.Column("ordinal", sa.Integer()),
         sa.Column("statement", sa.String()),
+        sa.Column("checksum", sa.String()),
     )
     op.create_table(
         "studies",
@@ -372,7 +546,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "trials",
-        sa.Column("trial_id", sa.String(), autoincrement=False, nullable=False),
+        sa.Column("trial_id", sa.String(), nullable=False),
         sa.Column("model_id", sa.String()),
         sa.Column("input_id", sa.String()),
         sa.Column("edits", sa.String()),
@@ -381,11 +555,7 @@ def upgrade() -> None:
         sa.Column("error", sa.String()),
         sa.Column("run_id", sa.String()),
         sa.Column("checksum", sa.String()),
-        sa.PrimaryKeyConstraint("trial_id"),
     )
     op.create_table(
-        "vectors",
-        sa.Column("vector_id", sa.String(), autoincrement=False, nullable=False),
-        sa.Column("vector", sa.ARRAY(sa.REAL())),
-        sa.PrimaryKeyConstraint("vector_id"),
+        "vectors", sa.Column("vector_id", sa.String(), nullable=False), sa.Column("vector", sa.ARRAY(sa.REAL()))
     )
