@@ -36,7 +36,7 @@ def test_every_command_call_and_key_is_documented():
     assert [name for name in typer.main.get_command(app).commands if f"`causal {name}" not in page] == []
     assert [name for name in causal_assets.__all__ if f"`{name}`" not in page] == []
     keys = {key for section in sections(Section) for key in section.model_fields}
-    assert {key for key in keys if not re.search(rf"[`.\n]{key}\b", manual)} == set()
+    assert {key for key in keys if not re.search(rf"[`.]{key}\b|\b{key} = ", manual)} == set()
 
 
 def test_every_link_leads_somewhere():

@@ -1,5 +1,6 @@
 """The `causal` command. Each command imports what it needs when it runs, so that the others stay quick."""
 
+import gc
 import io
 import logging
 import os
@@ -60,6 +61,7 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # by default, importing Dagster sets off hundreds of collections that free nothing
     if isinstance(sys.stdout, io.TextIOWrapper):  # prompts hold any character, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     log = logging.getLogger("causal_assets")

@@ -1,5 +1,6 @@
 """`causal ui`."""
 
+import signal
 from typing import Annotated
 
 import typer
@@ -13,4 +14,6 @@ def ui(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Serve the Dagster UI on this workspace: lineage, runs, checks and reruns."""
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a shell's background jobs are started to ignore the first
+        signal.signal(stop, signal.default_int_handler)
     api.ui(port=port, workspace=workspace)
