@@ -16,8 +16,9 @@ from causal_assets.engine.layout import Chunk, Ints, Layout, Sequences
 from causal_assets.engine.network import Network
 from causal_assets.trials import Trial
 
-_CPU_CHUNK_ROWS = 768  # a chunk's intermediate results stay in the processor's cache
+_CPU_CHUNK_ROWS = 1536  # a chunk's intermediate results stay in the processor's cache
 _GPU_CHUNK_ROWS = 4096
+_PACKED_GRAIN = 64  # oneDNN compiles a kernel for each number of rows that it meets, in about 2 ms
 _LONGEST_KEPT_MASK = 1536  # keys; keeping all masks would take memory as the square of a prompt's length
 # Positions in a tile, and the longest prompt that it serves. Taller tiles gather each key less often, and waste
 # more queries at their ends.
@@ -117,7 +118,7 @@ class Pass:
         if key not in self._placed:
             length = self.layout.paths.shape[1]
             tile = next(tile for tile, longest in _TILES if length <= longest)
-            chunks = self.layout.chunks(active, _chunk_rows(block), tile)
+            chunks = self.layout.chunks(active, _chunk_rows(block), tile, _PACKED_GRAIN if block.qkv.packed else 1)
             self._placed[key] = [self._place(chunk, block) for chunk in chunks]
         return self._placed[key]
 

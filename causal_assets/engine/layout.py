@@ -6,6 +6,7 @@ at a position depends on the tokens up to it alone, so trials share *rows* as fa
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -78,16 +79,16 @@ class Layout:
     def last(self) -> Ints:
         return self.paths[:, -1]
 
-    def chunks(self, active: int, size: int, tile: int) -> Iterator[Chunk]:
-        """The first `active` rows, about `size` at a time.
+    def chunks(self, active: int, size: int, tile: int, grain: int) -> Iterator[Chunk]:
+        """The first `active` rows, about `size` at a time: each chunk a multiple of `grain`, and then the rest.
 
         Tiles end at multiples of `tile` positions, so that all tiles at one height have one shape and one mask.
         """
         trial, height = self.trial[:active], self.position[:active] // tile
-        begins = np.flatnonzero(np.diff(trial, prepend=-1) | np.diff(height, prepend=-1))
         parts = -(-active // size)
-        cuts = np.unique([*begins[np.searchsorted(begins, np.arange(parts) * active // parts, "right") - 1], active])
-        for start, stop in zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True):
+        cuts = np.unique([*np.arange(parts + 1) * (active // grain) // parts * grain, active])
+        begins = np.union1d(np.flatnonzero(np.diff(trial, prepend=-1) | np.diff(height, prepend=-1)), cuts)
+        for start, stop in pairwise(cuts.tolist()):
             firsts = begins[np.searchsorted(begins, start) : np.searchsorted(begins, stop)]
             yield self._chunk(start, stop, firsts, tile)
 
@@ -107,7 +108,8 @@ class Layout:
         for height in np.unique(heights):
             chosen = np.flatnonzero(heights == height)
             at = np.arange(height * tile, min((height + 1) * tile, self.paths.shape[1]))
-            keys = self.paths[self.trial[firsts[chosen]], : at[-1] + 1]
+            # A chunk may end inside a tile. Rows beyond it are not computed yet, and the mask hides them anyway.
+            keys = np.minimum(self.paths[self.trial[firsts[chosen]], : at[-1] + 1], stop - 1)
             tiles.append(Tiles(np.maximum(keys[:, at] - start, 0), keys, at[None]))
             bases[chosen] = done + np.arange(len(chosen)) * len(at)
             done += len(chosen) * len(at)
