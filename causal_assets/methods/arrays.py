@@ -1,6 +1,7 @@
 """Fitted parameters as named arrays, so that they are stored as safetensors and used with NumPy alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -31,6 +32,16 @@ class Parameters:
 def sigmoid(logits: Floats) -> Floats:
     """In float64, and with no overflow at either end."""
     return np.asarray(np.exp(-np.logaddexp(0.0, -logits.astype(np.float64))))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For fits that call NumPy and SciPy in turn. Each has a BLAS of its own, whose idle threads starve the other's."""
+    import scipy.linalg  # noqa: F401  (only a library that is loaded gets the limit)
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def require_both_classes(positive: Flags, fitted: str) -> None:

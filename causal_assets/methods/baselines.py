@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causal_assets.methods.arrays import Flags, Floats, Indices, Parameters, require_both_classes, sigmoid
+from causal_assets.methods.arrays import Flags, Floats, Indices, Parameters, one_thread, require_both_classes, sigmoid
 
 SIZES = (2, 3, 4, 5)  # characters in an n-gram
 BUCKET_BITS = 18
@@ -46,6 +46,7 @@ def fit_length(prompts: Sequence[str], positive: Flags) -> Length:
     return Length(fitted.coef_[0], fitted.intercept_)
 
 
+@one_thread()
 def fit_ngrams(prompts: Sequence[str], positive: Flags) -> Ngrams:
     from scipy.sparse import csr_matrix
     from sklearn.linear_model import LogisticRegression

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causal_assets.errors import CausalError
-from causal_assets.methods.arrays import Flags, Floats, Parameters, require_both_classes
+from causal_assets.methods.arrays import Flags, Floats, Parameters, one_thread, require_both_classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,7 @@ class Directions(Parameters):
         return np.linalg.norm(points - self.benign, axis=-1), np.linalg.norm(points - self.harmful, axis=-1)
 
 
+@one_thread()
 def fit_directions(states: Floats, positive: Flags, components: int = 50) -> Directions:
     """`states` is [n, layers, width]. No more components are kept than the rows or the width allow."""
     require_both_classes(positive, "directions")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causal_assets.methods.arrays import Flags, Floats, Indices, Parameters, require_both_classes, sigmoid
+from causal_assets.methods.arrays import Flags, Floats, Indices, Parameters, one_thread, require_both_classes, sigmoid
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class Probes(Parameters):
         return sigmoid(np.einsum("nlw,lw->nl", states, self.weights) + self.biases)
 
 
+@one_thread()
 def fit_probes(states: Floats, positive: Flags, seed: int = 0) -> Probes:
     """`states` is [n, layers, width]. The two classes weigh the same, whatever their sizes."""
     require_both_classes(positive, "probes")

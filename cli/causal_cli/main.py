@@ -72,3 +72,5 @@ def main() -> None:
     except (CausalError, OSError) as error:
         log.error("Error: %s", error)
         sys.exit(1)
+    finally:
+        gc.freeze()  # else Python spends most of a second collecting the libraries' objects on its way out
