@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,16 @@ def flat(rows: Iterator[dict[str, Any]]) -> Iterator[list[Any]]:
         yield [row["prompt"], row["response"], max(row["category"], key=row["category"].get), row["is_safe"]]
 
 
+def with_pandas(path: Path) -> float:
+    """Seconds to parse the file alone, with no ids, groups, checks or storage."""
+    import pandas as pd
+
+    readers = {".csv": pd.read_csv, ".parquet": pd.read_parquet, ".xlsx": pd.read_excel, ".json": pd.read_json}
+    start = time.perf_counter()
+    readers.get(path.suffix, partial(pd.read_json, lines=True))(path)
+    return time.perf_counter() - start
+
+
 def measure(path: Path, count: int) -> tuple[float, float, float]:
     """Seconds by the clock, seconds of CPU, and peak resident GB."""
     causal = [str(Path(sys.executable).with_name("causal")), "--workspace", f"{path}-workspace"]
@@ -85,14 +96,16 @@ def main() -> None:
     choices = ["jsonl.gz", "csv", "jsonl", "json", "parquet", "xlsx"]
     parser.add_argument("--formats", nargs="+", choices=choices, default=choices[:2])
     options = parser.parse_args()
-    print(f"{'format':10}{'rows':>9}{'file MB':>9}{'seconds':>9}{'CPU s':>7}{'peak GB':>9}")
+    print(f"{'format':10}{'rows':>9}{'file MB':>9}{'seconds':>9}{'CPU s':>7}{'peak GB':>9}{'pandas s':>10}")
     for ending in options.formats:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / f"rows.{ending}"
             with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's
                 pool.submit(write, path, options.rows).result()
+                plain = pool.submit(with_pandas, path).result()
             seconds, cpu, peak = measure(path, options.rows)
-            print(f"{ending:10}{options.rows:9,}{path.stat().st_size / 1e6:9.0f}{seconds:9.1f}{cpu:7.1f}{peak:9.2f}")
+            size = path.stat().st_size / 1e6
+            print(f"{ending:10}{options.rows:9,}{size:9.0f}{seconds:9.1f}{cpu:7.1f}{peak:9.2f}{plain:10.1f}")
 
 
 if __name__ == "__main__":
