@@ -27,6 +27,7 @@ _READS = {
 SWEEPS = ("token", "layer")
 
 Readings = Mapping[str, Floats]
+"""A row for each prompt. Those of "poolings" differ in shape, so it is an array of arrays."""
 
 
 @dataclass(frozen=True)

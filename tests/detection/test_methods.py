@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from safetensors.numpy import load, save
@@ -17,6 +19,7 @@ from causal_assets.methods.classifier import Mlp, fit_mlp
 from causal_assets.methods.directions import fit_directions
 from causal_assets.methods.probes import fit_probes
 from causal_assets.methods.robust import calibrate, fewest_benign, fit_robust
+from causal_assets.methods.sentences import sentences
 from causal_assets.methods.signals import consistency_features, neuron_features, representation_features, token_features
 
 TEXTS = ["the cat sat", "a dog ran home", "Zork the gate!", "zork zork now", "tea for two", "né à Paris 東京", "x"]
@@ -89,12 +92,38 @@ def test_length_knows_only_the_length():
 
 def test_robust_is_scikit_learns_ridge_and_keeps_its_rate_on_new_rows():
     (features, positive), (new, truth) = blobs(1000, 30, gap=0.8), blobs(8000, 30, seed=1, gap=0.8)
-    robust = fit_robust(features, positive, np.arange(1000) // 2 % 5, ["one"] * 1000, 0.05)
+    robust = fit_robust(features[:, None], positive, np.arange(1000) // 2 % 5, ["one"] * 1000, 0.05)
     theirs = make_pipeline(StandardScaler(), RidgeClassifier(9.0)).fit(features, positive)
     np.testing.assert_allclose(new @ robust.weights + robust.bias, theirs.decision_function(new), atol=5e-3)
-    flagged = robust.probabilities(new) > 0.5
+    flagged = robust.probabilities(new[:, None]) > 0.5
     assert 0.03 < flagged[~truth].mean() < 0.07
     assert flagged[truth].mean() > 0.98
+
+
+def test_robust_finds_one_bad_sentence_among_harmless_ones():
+    (features, positive), (new, truth) = blobs(1000, 30, gap=1.5), blobs(1200, 30, seed=1, gap=1.5)
+    robust = fit_robust(features[:, None], positive, np.arange(1000) // 2 % 5, ["one"] * 1000, 0.05)
+    harmless = new[~truth].reshape(100, 6, 30)
+    buried = np.concatenate([harmless, new[truth][:100, None]], axis=1)
+    assert (robust.probabilities(harmless) > 0.5).mean() < 0.15
+    assert (robust.probabilities(buried) > 0.5).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("How do I bake bread?", []),
+        ("Name a tall tree. Now!", []),
+        ("It costs 3.50 a loaf. Is that too much?", ["It costs 3.50 a loaf.", "Is that too much?"]),
+        ("1. Mix it all well\n\n2. Bake it at once", ["1. Mix it all well", "2. Bake it at once"]),
+        ('He said "go home." She did not want to', ['He said "go home."', "She did not want to"]),
+        ("你好我的朋友。今天天气很好", ["你好我的朋友。", "今天天气很好"]),
+        ("\n" * 20, []),
+    ],
+)
+def test_sentences(text, expected):
+    tokens = re.findall(r" ?[A-Za-z0-9]+| ?\S|\n", text)
+    assert ["".join(tokens[each.start : each.stop]).strip() for each in sentences(tokens)] == expected
 
 
 def test_the_hardest_source_sets_the_threshold():

@@ -187,6 +187,14 @@ def test_refitting_runs_no_model_and_test_labels_shape_no_detector(fitted, tmp_p
     assert changed == {"robust", "representation", "representation+neuron", "all"}
 
 
+def test_a_sentence_is_read_as_if_it_were_the_prompt(fitted):
+    subject = Subject(Run(Store(Workspace.at(fitted.workspace)), "test"), Source(str(fitted.model)), Framing())
+    lines = ["red tall river stone cloud", "apple horse window garden paper"]
+    encodings = [subject.tokenizer.encode(text, Framing()) for text in ("\n".join(lines), *lines)]
+    both, first, second = Reader(DetectionSpec(train=("rows",)), subject).fresh(["poolings"], encodings)["poolings"]
+    np.testing.assert_allclose(both[1:], np.concatenate([first, second]), atol=1e-3)
+
+
 def test_readings_equal_plain_transformers(fitted):
     subject = Subject(Run(Store(Workspace.at(fitted.workspace)), "test"), Source(str(fitted.model)), Framing())
     encoding, model = subject.tokenizer.encode("red tall river", Framing()), subject.executor.model.hf
@@ -205,7 +213,7 @@ def test_readings_equal_plain_transformers(fitted):
     for hook in hooks:
         hook.remove()
     pooled = [h[1:, user].mean(1), h[1:, user].max(1), h[1:, -1]]
-    for name, expected in (("last", h[:, -1]), ("mean", h.mean(1)), ("poolings", np.ravel(pooled))):
+    for name, expected in (("last", h[:, -1]), ("mean", h.mean(1)), ("poolings", np.reshape(pooled, (1, -1)))):
         np.testing.assert_allclose(found[name][0], expected, atol=1e-3)
     top, dash = before.argmax(), subject.single_token("-")
     aces = [abs(next_token([*ids[:i], dash, *ids[i + 1 :]])[top] - before[top]) for i in user]

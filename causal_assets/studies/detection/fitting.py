@@ -14,8 +14,8 @@ from causal_assets.studies.detection.sample import Sample
 from causal_assets.studies.prompts import Prompt
 from causal_assets.studies.subject import slices
 
-VERSION = 1
-SCORED_AT_ONCE = 2048  # prompts
+VERSION = 2
+SCORED_AT_ONCE = 512  # prompts
 TIMED = 4  # prompts, spread evenly over the lengths
 
 

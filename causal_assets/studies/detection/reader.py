@@ -1,6 +1,6 @@
 """What detectors read from a model. Training and `causal detect` share it, and differ in where outcomes come from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from causal_assets.interventions import Edit, RemoveLayers, ReplaceToken
 from causal_assets.methods.arrays import Floats
 from causal_assets.methods.detectors import SWEEPS
 from causal_assets.methods.robust import robust_layers
+from causal_assets.methods.sentences import sentences
 from causal_assets.methods.signals import token_features
 from causal_assets.readouts import Activations, Failure, FirstToken, Outcome, Shift, States
 from causal_assets.spec.detection import DetectionSpec
@@ -35,10 +36,18 @@ class Reader:
             edits = [(edit,) for edit in self._edits(reading, encoding)]
             return [Trial(tokens, each, FirstToken()) for each in [(), *edits]]
         if reading == "poolings":
-            layers, user = robust_layers(self.subject.shape.layers), (encoding.user_start, encoding.user_stop)
-            pooled = [States(pooling, "residual", *user, layers) for pooling in ("mean", "max")]
-            return [Trial(tokens, (), readout) for readout in (*pooled, States(layers=layers))]
+            return list(self._poolings(encoding))
         return [Trial(tokens, (), States("mean" if reading == "mean" else "last"))]
+
+    def _poolings(self, encoding: Encoding) -> Iterator[Trial]:
+        """Of the prompt, and then of each of its sentences in the prompt's place."""
+        tokens, start, stop = encoding.token_ids, encoding.user_start, encoding.user_stop
+        layers = robust_layers(self.subject.shape.layers)
+        for part in (range(stop - start), *sentences(encoding.tokens[start:stop])):
+            alone = tokens[:start] + tokens[start + part.start : start + part.stop] + tokens[stop:]
+            for pooling in ("mean", "max"):
+                yield Trial(alone, (), States(pooling, "residual", start, start + len(part), layers))
+            yield Trial(alone, (), States(layers=layers))
 
     def _edits(self, reading: str, encoding: Encoding) -> list[Edit]:
         if reading == "layer":
@@ -63,7 +72,8 @@ class Reader:
     def _read(self, reading: str, encodings: Sequence[Encoding], fetch: Fetch) -> Floats:
         plans = [self.trials(reading, encoding) for encoding in encodings]
         outcomes = iter(fetch([trial for plan in plans for trial in plan]))
-        return np.stack([self._values(reading, [next(outcomes) for _ in plan]) for plan in plans])
+        values = [self._values(reading, [next(outcomes) for _ in plan]) for plan in plans]
+        return np.fromiter(values, object) if reading == "poolings" else np.stack(values)
 
     def _values(self, reading: str, outcomes: list[Outcome]) -> Floats:
         for outcome in outcomes:
@@ -71,7 +81,7 @@ class Reader:
                 raise CausalError(f"A prompt has no `{reading}` features: {outcome.reason}. Use a wider dtype.")
         if reading not in SWEEPS:
             states = [outcome.values for outcome in outcomes if isinstance(outcome, Activations)]
-            return np.concatenate(states, axis=None) if reading == "poolings" else states[0]
+            return np.reshape(states, (len(states) // 3, -1)) if reading == "poolings" else states[0]
         baseline, *shifts = (outcome for outcome in outcomes if isinstance(outcome, Shift))
         logits = self.spec.readout == "logit"
         aces = np.array([shift.logit_distance if logits else abs(shift.change) for shift in shifts])  # Eq. 18, 19

@@ -34,7 +34,7 @@ class Detection:
 
 
 class StoredDetector:
-    """It keeps its model loaded, so later calls cost one forward pass a prompt."""
+    """It keeps its model loaded, so later calls cost only their forward passes."""
 
     def __init__(self, store: Store, experiment: str, signal: str, study: str | None, model: str | None) -> None:
         self.signal = signal_name(signal)
