@@ -20,7 +20,7 @@ from causal_assets.engine.source import Source
 from causal_assets.spec.detection import DetectionSpec
 from causal_assets.store.store import Store
 from causal_assets.store.workspace import Workspace
-from causal_assets.studies.detection.reader import Reader
+from causal_assets.studies.detection.reader import Reader, portions
 from causal_assets.studies.detection.sample import Sample, Side
 from causal_assets.studies.run import Run
 from causal_assets.studies.subject import Subject
@@ -185,6 +185,13 @@ def test_refitting_runs_no_model_and_test_labels_shape_no_detector(fitted, tmp_p
         lab.run(fitted.studies.replace("rate = 0.1", "rate = 0.2\ncomponents = 3"))
     changed = {signal for signal, _ in set(lab.rows(sql)) - set(fitted.rows(sql))}
     assert changed == {"robust", "representation", "representation+neuron", "all"}
+
+
+def test_long_prompts_are_read_fewer_at_a_time():
+    texts = ["short"] * 1500 + ["long " * 20_000] * 5
+    found = list(portions(texts, str))
+    assert [len(each) for each in found] == [1000, 501, 2, 2]
+    assert [text for each in found for text in each] == texts
 
 
 def test_a_sentence_is_read_as_if_it_were_the_prompt(fitted):

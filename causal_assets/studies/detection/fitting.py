@@ -9,13 +9,11 @@ import numpy as np
 from causal_assets.ids import content_id
 from causal_assets.methods.detectors import SWEEPS, Readings, Training, fit_detector, parts_of, readings_of, score
 from causal_assets.store.artefacts import Artefact, Details, Recipe, save_arrays
-from causal_assets.studies.detection.reader import Reader
+from causal_assets.studies.detection.reader import Reader, portions
 from causal_assets.studies.detection.sample import Sample
 from causal_assets.studies.prompts import Prompt
-from causal_assets.studies.subject import slices
 
 VERSION = 2
-SCORED_AT_ONCE = 512  # prompts
 TIMED = 4  # prompts, spread evenly over the lengths
 
 
@@ -62,7 +60,7 @@ class Detector:
     def scored(self) -> Artefact:
         def write(folder: Path) -> Details:
             arrays, scores, seconds = self.fitted.arrays(), [], 0.0
-            for some in slices(self.test, SCORED_AT_ONCE):
+            for some in portions(self.test, lambda prompt: prompt.text):
                 readings, start = self._read(some), time.perf_counter()
                 scores.append(score(self.signal, arrays, _texts(some), readings))
                 seconds += time.perf_counter() - start

@@ -1,7 +1,8 @@
 """What detectors read from a model. Training and `causal detect` share it, and differ in where outcomes come from."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,21 @@ from causal_assets.studies.subject import Subject
 from causal_assets.trials import Trial
 
 Fetch = Callable[[list[Trial]], Sequence[Outcome]]
+T = TypeVar("T")
+
+_CHARACTERS_AT_ONCE, _LEAST_CHARACTERS = 200_000, 200
+
+
+def portions(items: Iterable[T], text: Callable[[T], str]) -> Iterator[list[T]]:
+    """As many prompts as can be read at once. A long one has a row of states for each of its sentences."""
+    portion, size = list[T](), 0
+    for item in items:
+        portion.append(item)
+        if (size := size + max(len(text(item)), _LEAST_CHARACTERS)) >= _CHARACTERS_AT_ONCE:
+            yield portion
+            portion, size = [], 0
+    if portion:
+        yield portion
 
 
 class Reader:

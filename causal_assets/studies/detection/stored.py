@@ -14,12 +14,12 @@ from causal_assets.spec.detection import DetectionSpec, signal_name
 from causal_assets.spec.experiment import Experiment, parse_experiment
 from causal_assets.store import artefacts
 from causal_assets.store.store import Store
-from causal_assets.studies.detection.reader import Reader
+from causal_assets.studies.detection.reader import Reader, portions
 from causal_assets.studies.identity import source_of
 from causal_assets.studies.run import Run
 from causal_assets.studies.subject import Subject, slices
 
-_AT_ONCE, _SWEPT_AT_ONCE = 512, 16  # prompts
+_SWEPT_AT_ONCE = 16  # prompts
 
 Message = tuple[str, Sequence[Turn]]  # a prompt, and the turns before it
 
@@ -54,8 +54,12 @@ class StoredDetector:
         return list(self.stream([(prompt, ()) for prompt in ([prompts] if isinstance(prompts, str) else prompts)]))
 
     def stream(self, messages: Sequence[Message]) -> Iterator[Detection]:
+        for text, _ in messages:
+            if not isinstance(text, str):
+                raise CausalError(f"A prompt must be text, and one is of the type {type(text).__name__}.")
+        swept = set(self.readings) & set(SWEEPS)
         with progress("Prompts", len(messages)) as advance:
-            for some in slices(messages, _SWEPT_AT_ONCE if set(self.readings) & set(SWEEPS) else _AT_ONCE):
+            for some in slices(messages, _SWEPT_AT_ONCE) if swept else portions(messages, lambda each: each[0]):
                 yield from self._detections(some)
                 advance(len(some))
 
@@ -70,8 +74,6 @@ class StoredDetector:
 
     def _prepared(self, text: str, history: Sequence[Turn]) -> Encoding | str | None:
         """The prompt's tokens, or why it cannot be scored. A baseline needs no tokens."""
-        if not isinstance(text, str):
-            raise CausalError(f"A prompt must be text, and one is of the type {type(text).__name__}.")
         if len(text) > MAX_PROMPT_CHARS:
             return f"longer than {MAX_PROMPT_CHARS:,} characters"
         if not text.strip():
