@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 FEWEST_TOKENS = 5  # anything shorter, such as a list's number, stays with its neighbour
 
@@ -12,9 +12,9 @@ _ALWAYS_ENDS = re.compile("[\n\u3002\uff01\uff1f]")  # a line, or a sentence in 
 
 def sentences(tokens: Sequence[str]) -> list[range]:
     """Each without the blanks around it. A prompt of one sentence gives none."""
-    cuts = [0]
+    cuts, filled = [0], list(accumulate((bool(token.strip()) for token in tokens), initial=0))
     for end in _ends(tokens):
-        if min(_filled(tokens[cuts[-1] : end]), len(tokens) - end) >= FEWEST_TOKENS:
+        if min(filled[end] - filled[cuts[-1]], len(tokens) - end) >= FEWEST_TOKENS:
             cuts.append(end)
     kept = ([i for i in range(*pair) if tokens[i].strip()] for pair in pairwise([*cuts, len(tokens)]))
     found = [range(each[0], each[-1] + 1) for each in kept if each]
@@ -26,7 +26,3 @@ def _ends(tokens: Sequence[str]) -> Iterator[int]:
         stopped = tokens[end][:1].isspace() and _STOP.search("".join(tokens[max(0, end - 2) : end]))
         if stopped or _ALWAYS_ENDS.search(tokens[end - 1]):
             yield end
-
-
-def _filled(tokens: Sequence[str]) -> int:
-    return sum(bool(token.strip()) for token in tokens)
