@@ -82,6 +82,7 @@ def test_greedy_text_equals_hooked_generate(family):
 @pytest.mark.parametrize("seed", range(4))
 def test_results_do_not_depend_on_neighbours_order_or_budget(seed, monkeypatch):
     monkeypatch.setattr(forward, "_CPU_CHUNK_ROWS", (7, 40, 100, 1536)[seed])
+    monkeypatch.setattr(forward, "_PACKED_GRAIN", (1, 8, 64, 64)[seed])  # or no chunk would be under 64 rows
     model = executor_for(("gpt2", "gemma2")[seed % 2]).model
     trials = mixed_trials(FirstToken(), seed, longest=(24, 120)[seed // 2])
     random.Random(seed).shuffle(trials)
